@@ -1,0 +1,3 @@
+from actspan.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `actspan` command. Each subcommand parses its arguments and calls the function of the same name."""
+
+import sys
+
+import typer
+
+import actspan
+from actspan.cli import demo, evaluate, import_model, inspect, pack, predict, train
+
+app = typer.Typer(
+    help="Find when each action starts and ends in long video, and what it is. Any location may be a URL.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    demo.demo,
+    pack.pack,
+    inspect.inspect,
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    import_model.import_model,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="actspan")
+    except actspan.ActspanError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,30 @@
+"""Arguments that several commands share."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+import actspan
+
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys, such as train.lr=3e-4.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Boxes = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="People's boxes: CSV of video,frame,x1,y1,x2,y2, in pixels."),
+]
+FrameSize = Annotated[
+    str | None, typer.Option(metavar="WxH", help="The frame that the boxes' pixels refer to.")
+]
+
+
+def parse_overrides(pairs: Iterable[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs or []:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise actspan.ActspanError(f"{pair!r} is not of the form KEY=VALUE.")
+        values[name] = value
+    return values

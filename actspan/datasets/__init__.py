@@ -1,0 +1,1 @@
+"""Users' files in, shards out, and the stream that reads the shards back."""

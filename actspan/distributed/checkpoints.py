@@ -1,0 +1,87 @@
+"""Checkpoints: whole tensors in one safetensors file, which counts once its marker exists."""
+
+import re
+import zlib
+from dataclasses import dataclass
+
+from safetensors import torch as safetensors
+from torch import Tensor
+
+from actspan import storage
+from actspan.console import note
+from actspan.documents import read_document, write_document
+from actspan.errors import ActspanError
+from actspan.schema import Versioned
+
+KEPT = 2
+STATE, MARKER = "state.safetensors", "complete.json"
+
+
+class Marker(Versioned):
+    step: int  # how many have been taken
+    best_score: float | None
+    chosen_step: int | None
+    crc32: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    state: dict[str, dict[str, Tensor]]  # by kind, then by name
+    best_score: float | None  # on validation data, so far
+    chosen_step: int | None  # whose averaged weights are in `state["chosen"]`
+
+
+def save(folder: str, checkpoint: Checkpoint) -> None:
+    tensors = {
+        f"{kind}/{name}": value for kind, own in checkpoint.state.items() for name, value in own.items()
+    }
+    content = safetensors.save(tensors)
+    location = _location(folder, checkpoint.step)
+    storage.write(storage.join(location, STATE), content)
+    marker = Marker(
+        step=checkpoint.step,
+        best_score=checkpoint.best_score,
+        chosen_step=checkpoint.chosen_step,
+        crc32=zlib.crc32(content),
+    )
+    write_document(storage.join(location, MARKER), marker)
+    steps = _steps(folder)
+    kept = [step for step, complete in steps.items() if complete and step <= checkpoint.step][:KEPT]
+    for step in steps.keys() - kept:
+        storage.remove(storage.join(_location(folder, step), MARKER))
+        storage.remove(_location(folder, step))
+
+
+def load_latest(folder: str, says_so: bool) -> Checkpoint | None:
+    """The newest sound checkpoint, or None if none was ever completed."""
+    steps = [step for step, complete in _steps(folder).items() if complete]
+    for step in steps:
+        location = _location(folder, step)
+        marker = read_document(Marker, storage.join(location, MARKER))
+        present = storage.exists(storage.join(location, STATE))
+        content = storage.read(storage.join(location, STATE)) if present else b""
+        if present and zlib.crc32(content) == marker.crc32:
+            state: dict[str, dict[str, Tensor]] = {}
+            for key, value in safetensors.load(content).items():
+                kind, _, name = key.partition("/")
+                state.setdefault(kind, {})[name] = value
+            return Checkpoint(marker.step, state, marker.best_score, marker.chosen_step)
+        if says_so:
+            note(f"The checkpoint {location} is damaged. Trying the one before.")
+    if steps:
+        raise ActspanError(
+            f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start."
+        )
+    return None
+
+
+def _location(folder: str, step: int) -> str:
+    return storage.join(folder, f"step-{step:08d}")
+
+
+def _steps(folder: str) -> dict[int, bool]:
+    """Whether each step's checkpoint is complete, newest first."""
+    names = storage.sizes(folder, depth=2)
+    steps = {int(found[1]) for name in names if (found := re.match(r"step-(\d+)/", name))}
+    return {step: f"step-{step:08d}/{MARKER}" in names for step in sorted(steps, reverse=True)}

@@ -1,0 +1,67 @@
+"""Runs a network over whole videos, on one rank or shared among them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from actspan.console import progress
+from actspan.datasets.dataset import Dataset
+from actspan.datasets.plan import deal
+from actspan.datasets.stream import stream
+from actspan.distributed.ranks import Ranks
+from actspan.models.method import Method, to_device
+from actspan.temporal.sample import Sample
+from actspan.temporal.segments import Segments
+
+BATCH_SNIPPETS = {"cpu": 2048, "cuda": 32_768}
+BATCH_VIDEOS = 64
+
+
+@dataclass(frozen=True)
+class Predictor:
+    method: Method
+    network: nn.Module  # on the ranks' device
+    ranks: Ranks
+    dtype: torch.dtype = torch.float32
+
+    def detect(self, samples: Sequence[Sample]) -> dict[str, Segments]:
+        return self._detect(samples, self.method.prediction_inputs(samples))
+
+    def detect_rows(
+        self, dataset: Dataset, rows: np.ndarray, title: str | None = None
+    ) -> dict[str, Segments]:
+        """Each video is predicted once, and every rank gets them all."""
+        snippets = dataset.column("snippets")
+        own = rows[deal(snippets[rows], self.ranks.count)[self.ranks.rank]]
+        batches = _batches(own.tolist(), snippets, BATCH_SNIPPETS[self.ranks.device.type])
+        found: dict[str, Segments] = {}
+        with progress(title or "", len(own), shown=bool(title) and self.ranks.leads) as advance:
+            for samples, inputs in stream(
+                dataset, batches, list, lambda _, samples: (samples, self.method.prediction_inputs(samples))
+            ):
+                found |= self._detect(samples, inputs)
+                advance(len(samples))
+        found = {video: segments for part in self.ranks.gather(found) for video, segments in part.items()}
+        return {video: found[video] for video in dataset.ids(rows)}
+
+    @torch.no_grad()
+    def _detect(self, samples: Sequence[Sample], inputs: Any) -> dict[str, Segments]:
+        outputs = self.network(to_device(inputs, self.ranks.device), self.dtype)
+        return dict(
+            zip((sample.video for sample in samples), self.method.decode(outputs, samples), strict=True)
+        )
+
+
+def _batches(rows: list[int], snippets: np.ndarray, budget: int) -> Iterator[list[int]]:
+    batch: list[int] = []
+    for row in rows:
+        if batch and (len(batch) == BATCH_VIDEOS or snippets[batch].sum() + snippets[row] > budget):
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""Networks, losses and decoders. They know nothing of clusters, tracking or URLs."""

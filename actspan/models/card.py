@@ -1,0 +1,46 @@
+"""A model's `config.json`: with its weights, all that prediction needs."""
+
+from actspan.errors import ActspanError
+from actspan.models.config import MethodConfig
+from actspan.schema import Versioned
+from actspan.temporal.sample import FeatureSpec
+
+# Covers 24 against 30 fps, which THUMOS14 mixes.
+MAX_STEP_RATIO = 1.26
+DEFAULT_THRESHOLD = 0.3  # where no validation data can choose one
+
+
+class ModelCard(Versioned):
+    architecture: MethodConfig
+    classes: list[str]
+    features: FeatureSpec
+    score_threshold: float
+    weights_crc32: int = 0
+
+    def require_fit(self, given: FeatureSpec, source: str) -> None:
+        """Streams pair by name. Where either side has only one, its name does not matter."""
+        own = self.features
+        if (given.width != own.width) or (
+            min(len(given.streams), len(own.streams)) > 1 and given.streams != own.streams
+        ):
+            raise ActspanError(
+                f"The model expects streams of widths {own.streams}, but {source} has {given.streams}."
+            )
+        if self.architecture.method == "petal" and (
+            given.subject_stream is None
+            or len(given.streams) != len(own.streams)
+            or (len(own.streams) > 1 and given.subject_stream != own.subject_stream)
+        ):
+            raise ActspanError(
+                f"PETAL needs the subjects of stream {own.subject_stream!r}, which {source} lacks. Give --boxes."
+            )
+        steps = sorted([given.snippet_seconds, own.snippet_seconds])
+        if (
+            self.architecture.model.resize_to is None
+            and given.timing != own.timing
+            and steps[1] > MAX_STEP_RATIO * steps[0]
+        ):
+            raise ActspanError(
+                f"The model expects a snippet every {own.snippet_seconds:.3g} s ({own.timing}), but {source} has one "
+                f"every {given.snippet_seconds:.3g} s ({given.timing})."
+            )

@@ -1,0 +1,2 @@
+base: actionformer
+method: petal

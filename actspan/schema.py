@@ -1,0 +1,32 @@
+"""The bases of every recipe section and stored document."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+
+class Strict(BaseModel):
+    """Rejects unknown keys and non-finite numbers."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Versioned(Strict):
+    """A stored document. The default of `format_version` is the newest that this release reads."""
+
+    format_version: int = 1
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > cls.model_fields["format_version"].default:
+            raise ValueError("written by a newer actspan, so upgrade this one")
+        return version
+
+
+def flattened(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} as {"a.b": 1}."""
+    flat = {}
+    for key, value in nested.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,1 @@
+"""Time, segments and samples, in NumPy."""

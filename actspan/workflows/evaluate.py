@@ -1,0 +1,60 @@
+"""`actspan evaluate`."""
+
+from dataclasses import replace
+
+from actspan import storage
+from actspan.datasets.annotations import Annotations, read_annotations
+from actspan.datasets.dataset import Dataset
+from actspan.datasets.splits import matching_subsets
+from actspan.errors import ActspanError, listing
+from actspan.evaluation.detections import Detections, read_detections
+from actspan.evaluation.scores import Scores, score
+from actspan.storage import Location
+
+
+def evaluate(
+    detections: Detections | Location,
+    truth: Location,
+    *,
+    subset: str | None = None,
+    protocol: str = "standard",
+    tiou: str | None = None,
+) -> Scores:
+    """Scores detections against an annotation file or packed data.
+
+    Without `subset`, every subset that the detections touch is scored, whole.
+    """
+    found = detections if isinstance(detections, Detections) else read_detections(detections)
+    known = read_truth(truth)
+    if subset is None:
+        subsets = {video.subset.casefold() for video in known.videos if video.id in found.videos}
+    else:
+        subsets = {
+            matching_subsets(subset, {video.subset for video in known.videos}, str(truth))[0].casefold()
+        }
+    chosen = [video for video in known.videos if video.subset.casefold() in subsets]
+    scored = {video.id for video in chosen if video.segments is not None}
+    if not chosen or (found.videos and not {video.id for video in chosen} & found.videos.keys()):
+        raise ActspanError(
+            f"The detections' videos ({listing(found.videos, 3)}) are not among those to score in {truth} "
+            f"({listing((video.id for video in chosen or known.videos), 3)}). Check the ids and --subset."
+        )
+    scores = score(found, replace(known, videos=chosen), protocol, tiou)
+    detected = {found.classes[label] for own in found.videos.values() for label in set(own.labels.tolist())}
+    if detected and not detected & {*known.classes, *scores.classes}:
+        raise ActspanError(
+            f"The detections' classes ({listing(sorted(detected), 3)}) are not in {truth} "
+            f"({listing(known.classes, 3)}). Labels must be the classes' names."
+        )
+    notes = []
+    if unscored := [video for video in found.videos if video not in scored]:
+        notes.append(
+            f"Not scored, having no segments annotated in the chosen subset: {listing(unscored, 3)}."
+        )
+    if absent := sorted(scored - found.videos.keys()):
+        notes.append(f"Counted as missed, having no entry in the detections: {listing(absent, 3)}.")
+    return replace(scores, notes=notes + scores.notes)
+
+
+def read_truth(location: Location) -> Annotations:
+    return Dataset(location).annotations() if storage.is_folder(location) else read_annotations(location)

@@ -1,0 +1,73 @@
+"""`actspan import-model`."""
+
+from collections.abc import Mapping
+
+from actspan import storage
+from actspan.console import note
+from actspan.datasets.features import DEFAULT_STREAM
+from actspan.errors import ActspanError
+from actspan.evaluation.scores import ANY_ACTION
+from actspan.models import released
+from actspan.models.card import DEFAULT_THRESHOLD, ModelCard
+from actspan.storage import Location
+from actspan.temporal.sample import FeatureSpec
+from actspan.workflows.evaluate import read_truth
+from actspan.workflows.model_store import network_with, save_model
+from actspan.workflows.recipe import build_recipe, requested_keys
+
+USUAL_FPS = 30
+
+
+def import_model(
+    checkpoint: Location,
+    recipe: Location,
+    out: Location,
+    *,
+    classes: Location | None = None,
+    overrides: Mapping[str, object] | None = None,
+) -> ModelCard:
+    """Turns a checkpoint from ActionFormer's code into a model.
+
+    Sizes come from the weights, and the rest from the recipe. `classes` is the annotation file that the
+    checkpoint was trained on, whose `label_id`s order the class names.
+    """
+    keys = requested_keys(recipe, overrides)
+    if keys["method"] != "actionformer" or "released.stride_frames" not in keys:
+        raise ActspanError(
+            f"Recipe {recipe} does not describe a released checkpoint. Use actionformer-thumos14, "
+            "actionformer-activitynet13, or a recipe with one of them as its `base`."
+        )
+    if storage.sizes(out):
+        raise ActspanError(f"{out} is not empty. Give --out a new folder.")
+    weights = released.convert(
+        released.read_checkpoint(storage.read(checkpoint), str(checkpoint)), str(checkpoint)
+    )
+    sizes, input_width, class_count = released.sizes(weights)
+    settled = build_recipe(
+        keys | {f"model.{key}": size for key, size in sizes.items()} | {"model.standardise": False}
+    )
+
+    names = read_truth(classes).classes if classes else settled.released.classes or []
+    if settled.model.class_agnostic and not classes:
+        names = [ANY_ACTION]
+    if len(names) != class_count:
+        if classes or settled.model.class_agnostic:
+            raise ActspanError(
+                f"{checkpoint} has {class_count} classes, but {classes or recipe} has {len(names)}."
+            )
+        note(
+            f"The recipe does not name these {class_count} classes, so they are numbered from 0. See --classes."
+        )
+        names = [str(index) for index in range(class_count)]
+    timing = settled.released.timing
+    step_seconds = (timing.stride_frames or 0) / (timing.fps or USUAL_FPS)
+    card = ModelCard(
+        architecture=settled.architecture,
+        classes=names,
+        features=FeatureSpec(
+            streams={DEFAULT_STREAM: input_width}, timing=timing, snippet_seconds=step_seconds
+        ),
+        score_threshold=DEFAULT_THRESHOLD,
+    )
+    save_model(out, card, network_with(card, weights, str(checkpoint)))
+    return card
