@@ -18,6 +18,10 @@ RENDEZVOUS_VARIABLE = "ACTSPAN_RENDEZVOUS"
 JOB_FILE, FAULT_FILE, ENDING_FILE = "job.json", "fault.txt", "ending"
 # Long enough for rank 0 to tell MLflow that the run has failed.
 WIND_DOWN_SECONDS = 15.0
+# One heap on huge pages. Cached small blocks would pin the gaps between tensors, and keep it growing.
+MALLOC_TUNABLES = ":".join(
+    f"glibc.malloc.{one}" for one in ("hugetlb=1", "arena_max=1", "tcache_count=0", "mxfast=0")
+)
 
 
 def under_launcher() -> bool:
@@ -33,6 +37,7 @@ def launch(module: str, job: str, ranks: int) -> None:
         # The ranks meet through a file and talk over loopback, so no port is open to the network.
         environment = {
             "OMP_NUM_THREADS": str(max(1, cores // ranks)),
+            "GLIBC_TUNABLES": MALLOC_TUNABLES,
             **os.environ,
             "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
             "WORLD_SIZE": str(ranks),

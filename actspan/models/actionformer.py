@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from actspan.models import layers
 from actspan.models.config import ModelConfig
 from actspan.models.layers import Convolution, FeedForward, Linear, Norm, spread
-from actspan.models.layout import Level, Pyramid, Spacing
+from actspan.models.layout import HeadRows, Level, Pyramid, Spacing
 
 STEM_BLOCKS = 2
 INITIAL_BRANCH_SCALE = 1e-4
@@ -22,7 +22,7 @@ INITIAL_CLASS_PROBABILITY = 0.01
 
 class PointOutputs(NamedTuple):
     logits: Tensor  # [points, classes]
-    offsets: Tensor  # [points, 2]: distances to start and end, in strides of the point's level
+    offsets: Tensor  # [regressed points, 2]: to start and end, in strides of the point's level
 
 
 class ConvolutionStack(nn.Module):
@@ -119,10 +119,10 @@ class Head(nn.Module):
         self.tower = ConvolutionStack(config.width, config.width, config.head_convolutions - 1)
         self.output = Convolution(config.width, outputs, bias)
 
-    def forward(self, rows: Tensor, pyramid: Pyramid, edges: Tensor | None) -> Tensor:
-        rows, edges = self.tower(rows, pyramid.head_spacing, edges, padded=edges is not None)
-        outputs = self.output(spread(rows, pyramid.head_spacing, edges), pyramid.head_spacing)
-        return outputs.index_select(0, pyramid.points).float()
+    def forward(self, rows: Tensor, own: HeadRows, level_edges: Tensor | None) -> Tensor:
+        edges = None if level_edges is None else level_edges.index_select(0, own.sequence_levels)
+        rows, edges = self.tower(rows.index_select(0, own.rows), own.spacing, edges, padded=edges is not None)
+        return self.output(spread(rows, own.spacing, edges), own.spacing).index_select(0, own.points).float()
 
 
 class ActionFormer(nn.Module):
@@ -156,14 +156,11 @@ class ActionFormer(nn.Module):
             if index >= STEM_BLOCKS - 1:
                 level_rows.append(self.necks[level](rows, dtype))
 
-        rows, edges = torch.cat(level_rows), None
-        if self.padded:
-            videos = len(pyramid.levels[0].spacing.right_slots)
-            biases = torch.stack([neck.get_parameter("bias") for neck in self.necks])
-            edges = biases[:, None].expand(-1, videos, -1).flatten(0, 1)
-        logits = self.classifier(rows, pyramid, edges)
-        scales = self.level_scales.index_select(0, pyramid.point_levels)
-        return PointOutputs(logits, (self.regressor(rows, pyramid, edges) * scales[:, None]).relu())
+        rows = torch.cat(level_rows)
+        edges = torch.stack([neck.get_parameter("bias") for neck in self.necks]) if self.padded else None
+        logits = self.classifier(rows, pyramid.classified, edges)
+        scales = self.level_scales.index_select(0, pyramid.regressed.point_levels)
+        return PointOutputs(logits, (self.regressor(rows, pyramid.regressed, edges) * scales[:, None]).relu())
 
 
 def block_count(config: ModelConfig) -> int:

@@ -41,12 +41,21 @@ class Level(NamedTuple):
     videos: Tensor  # [rows]: each row's video; filler has the last index
 
 
+class HeadRows(NamedTuple):
+    """The stretches of the pyramid that a head reads. Points are ordered by level, then by video."""
+
+    rows: Tensor  # [head rows]: which of all levels' rows, end to end
+    spacing: Spacing
+    sequence_levels: Tensor  # [stretches]
+    points: Tensor  # [points]: the head rows whose outputs are wanted
+    point_levels: Tensor  # [points]
+
+
 class Pyramid(NamedTuple):
     levels: tuple[Level, ...]
     positions: Tensor  # [level 0's rows]: each row's place in its video
-    head_spacing: Spacing  # over all levels' rows, end to end
-    points: Tensor  # [points]: the real rows among those, by level and then video
-    point_levels: Tensor  # [points]
+    classified: HeadRows
+    regressed: HeadRows
 
 
 def rounded_rows(rows: int) -> int:
@@ -71,53 +80,64 @@ def band(lengths: np.ndarray, radius: int) -> Band:
     return Band(torch.from_numpy(key_rows.ravel()), torch.from_numpy(hidden[:, None]))
 
 
-def pyramid(lengths: np.ndarray, config: ModelConfig) -> Pyramid:
+def pyramid(lengths: np.ndarray, config: ModelConfig, regressed_points: np.ndarray | None = None) -> Pyramid:
+    """Training needs offsets at few points. Naming them spares the regression head nearly all its work."""
     all_lengths = level_lengths(lengths, config.levels)
-    row_videos = [_sequence_of_rows(level) for level in all_lengths]
-    real = [videos < len(lengths) for videos in row_videos]
     levels = []
     for level, own_lengths in enumerate(all_lengths):
-        below = max(level - 1, 0)
         radius = config.window // 2
         if config.global_top_level and level == config.levels - 1:
             radius = int(own_lengths.max(initial=1)) - 1
-        spacing = _spacing(all_lengths[below], 2 if level else 1, real[below], real[level])
-        levels.append(Level(spacing, band(own_lengths, radius), torch.from_numpy(row_videos[level])))
-    all_real = np.concatenate(real)
-    return Pyramid(
-        tuple(levels),
-        _filled(positions_within(lengths), real[0], 0),
-        _spacing(all_lengths.ravel(), 1, all_real, all_real),
-        torch.from_numpy(np.flatnonzero(all_real)),
-        torch.from_numpy(np.repeat(np.arange(config.levels), all_lengths.sum(1))),
+        spacing = _spacing(all_lengths[max(level - 1, 0)], stride=2 if level else 1)
+        levels.append(
+            Level(spacing, band(own_lengths, radius), torch.from_numpy(_sequence_of_rows(own_lengths)))
+        )
+    classified = _head_rows(all_lengths, np.arange(all_lengths.sum()), reach=0)
+    regressed = classified
+    if regressed_points is not None:
+        regressed = _head_rows(all_lengths, regressed_points, reach=config.head_convolutions)
+    return Pyramid(tuple(levels), with_filler(positions_within(lengths)), classified, regressed)
+
+
+def with_filler(rows: np.ndarray, filler: int = 0) -> Tensor:
+    return torch.from_numpy(np.append(rows, np.full(rounded_rows(len(rows)) - len(rows), filler)))
+
+
+def _head_rows(all_lengths: np.ndarray, points: np.ndarray, reach: int) -> HeadRows:
+    """A stretch cut from the middle of a video is wrong at its ends, but not `reach` rows further in."""
+    level_sizes = all_lengths.sum(1)
+    sequence_of_point = np.repeat(np.arange(all_lengths.size), all_lengths.ravel())
+    level_of_point = np.repeat(np.arange(len(all_lengths)), level_sizes)
+    is_read = np.zeros(level_sizes.sum(), bool)
+    is_read[(points[:, None] + np.arange(-reach, reach + 1)).clip(0, len(is_read) - 1)] = True
+    read = np.flatnonzero(is_read)
+    firsts = np.flatnonzero(
+        (np.diff(read, prepend=-2) > 1) | (np.diff(sequence_of_point[read], prepend=-1) > 0)
+    )
+    filler_before = starts_of(np.array([rounded_rows(size) - size for size in level_sizes]))
+    return HeadRows(
+        with_filler(read + filler_before[level_of_point[read]]),
+        _spacing(np.diff(firsts, append=len(read)), stride=1),
+        torch.from_numpy(level_of_point[read[firsts]]),
+        torch.from_numpy(np.searchsorted(read, points)),
+        torch.from_numpy(level_of_point[points]),
     )
 
 
 def _sequence_of_rows(lengths: np.ndarray) -> np.ndarray:
-    filler = rounded_rows(lengths.sum()) - lengths.sum()
-    return np.repeat(np.arange(len(lengths) + 1), np.append(lengths, filler))
+    return with_filler(np.repeat(np.arange(len(lengths)), lengths), len(lengths)).numpy()
 
 
-def _spacing(lengths: np.ndarray, stride: int, real_inputs: np.ndarray, real_outputs: np.ndarray) -> Spacing:
+def _spacing(lengths: np.ndarray, stride: int) -> Spacing:
     widths = -(-(lengths + 2) // stride) * stride  # so that each sequence starts on the stride
     left_slots = starts_of(widths)
-    slots = rounded_rows(widths.sum() + 1)
+    slots = rounded_rows(widths.sum() + 1) + stride - 1  # The fast kernels need the last window to fit.
     output_lengths = -(-lengths // stride)
     return Spacing(
         slots,
         stride,
-        _filled(np.repeat(left_slots + 1, lengths) + positions_within(lengths), real_inputs, slots - 1),
+        with_filler(np.repeat(left_slots + 1, lengths) + positions_within(lengths), slots - 1),
         torch.from_numpy(left_slots),
         torch.from_numpy(left_slots + 1 + lengths),
-        _filled(
-            np.repeat(left_slots // stride, output_lengths) + positions_within(output_lengths),
-            real_outputs,
-            0,
-        ),
+        with_filler(np.repeat(left_slots // stride, output_lengths) + positions_within(output_lengths)),
     )
-
-
-def _filled(values: np.ndarray, real: np.ndarray, filler: int) -> Tensor:
-    rows = np.full(len(real), filler, dtype=np.int64)
-    rows[real] = values
-    return torch.from_numpy(rows)

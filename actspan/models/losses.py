@@ -28,8 +28,9 @@ class DetectionLoss(Objective):
     def forward(self, outputs: PointOutputs, targets: Targets) -> dict[str, Tensor]:
         smoothing = self.config.label_smoothing
         classes = targets.classes * (1 - smoothing) + smoothing / (targets.classes.shape[1] + 1)
-        offsets = outputs.offsets.index_select(0, targets.positives)
-        regression = iou_loss(offsets, targets.offsets, with_distance=self.config.regression == "diou")
+        regression = iou_loss(
+            outputs.offsets, targets.offsets, with_distance=self.config.regression == "diou"
+        )
         return {
             "focal": focal_loss(outputs.logits, classes) / self.normaliser,
             "regression": self.config.lambda_regression * regression / self.normaliser,

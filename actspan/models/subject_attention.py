@@ -28,12 +28,10 @@ def subject_rows(
     """Interleaves scenes [snippets, width] with their `counts` of subject tokens [subjects, width]."""
     lengths = counts + 1
     rows = np.zeros((layout.rounded_rows(lengths.sum()), scenes.shape[1]), np.result_type(scenes, tokens))
-    group_rows = np.zeros(layout.rounded_rows(len(scenes)), np.int64)
-    group_rows[: len(scenes)] = starts_of(lengths)
     rows[starts_of(lengths)] = scenes
     rows[np.flatnonzero(positions_within(lengths))] = tokens
     return SubjectRows(
-        torch.from_numpy(rows), layout.band(lengths, max_subjects), torch.from_numpy(group_rows)
+        torch.from_numpy(rows), layout.band(lengths, max_subjects), layout.with_filler(starts_of(lengths))
     )
 
 

@@ -51,7 +51,10 @@ class Supervised(Method):
     ) -> TrainingBatch:
         model = self.config.model
         clips = [self._clip(sample, random) for sample, random in zip(samples, randoms, strict=True)]
-        inputs = self._inputs(clips)
+        lengths = np.array([clip.snippets for clip in clips], np.int64)
+        level_lengths = layout.level_lengths(lengths, model.levels)
+        targets = assign_targets([clip.segments for clip in clips], level_lengths, self.classes)
+        inputs = self._inputs(clips, targets.positives.numpy())
         if model.drop_path:
             survival = np.ones((block_count(model), 2, len(clips) + 1), np.float32)
             for video, random in enumerate(randoms):
@@ -59,9 +62,6 @@ class Supervised(Method):
                     1 - model.drop_path
                 )
             inputs = inputs._replace(survival=torch.from_numpy(survival))
-        lengths = np.array([clip.snippets for clip in clips], np.int64)
-        level_lengths = layout.level_lengths(lengths, model.levels)
-        targets = assign_targets([clip.segments for clip in clips], level_lengths, self.classes)
         return TrainingBatch(inputs, targets, torch.tensor([len(targets.positives)]), int(lengths.sum()))
 
     def prediction_inputs(self, samples: Sequence[Sample]) -> Inputs:
@@ -91,7 +91,7 @@ class Supervised(Method):
             sample.with_streams(self.features.streams), self.config.model, self.config.augment, random
         )
 
-    def _inputs(self, clips: Sequence[Clip]) -> Inputs:
+    def _inputs(self, clips: Sequence[Clip], regressed_points: np.ndarray | None = None) -> Inputs:
         lengths = np.array([clip.snippets for clip in clips], np.int64)
         filler = layout.rounded_rows(lengths.sum()) - lengths.sum()
         streams, subjects = [], None
@@ -107,7 +107,8 @@ class Supervised(Method):
                 _joined([own.tokens for own in people], (0, width), np.float16),
                 self.config.model.subjects,
             )
-        return Inputs(tuple(streams), subjects, layout.pyramid(lengths, self.config.model), survival=None)
+        pyramid = layout.pyramid(lengths, self.config.model, regressed_points)
+        return Inputs(tuple(streams), subjects, pyramid, survival=None)
 
 
 def _joined(parts: list[np.ndarray], filler_shape: tuple[int, ...], narrowest: type) -> np.ndarray:

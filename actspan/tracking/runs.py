@@ -36,11 +36,14 @@ class Tracker:
         self._pending: deque[tuple[str, int, list[Metric]]] = deque()
         self._client: MlflowClient | None = None
         self._results: tuple[Mapping[str, float], Mapping[str, bytes]] | None = None
-        self._closing = threading.Event()
+        self._tried, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._deliver_until_closed, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
+        # A new local database takes seconds of Python to set up, which would slow the first steps.
+        if self._uri.startswith("sqlite:"):
+            self._tried.wait(DELIVER_EVERY_SECONDS)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -76,6 +79,7 @@ class Tracker:
                 if not warned:
                     note(f"{self._fault(error)} Training goes on, and its metrics are kept.")
                 warned = True
+            self._tried.set()
             self._closing.wait(DELIVER_EVERY_SECONDS)
 
     def _deliver(self) -> tuple[MlflowClient, str]:
