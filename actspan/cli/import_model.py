@@ -20,6 +20,5 @@ def import_model(
     card = actspan.import_model(
         checkpoint, recipe, out, classes=classes, overrides=parse_overrides(overrides)
     )
-    print(
-        f"Model: {out} ({len(card.classes)} classes; features {card.features.width} wide, {card.features.timing})"
-    )
+    features = card.features
+    print(f"Model: {out} ({len(card.classes)} classes; features {features.width} wide, {features.timing})")

@@ -80,7 +80,8 @@ def read_annotations(location: Location) -> Annotations:
     content = read_json(location)
     if not isinstance(content, dict) or not content.get("database"):
         raise ActspanError(
-            f'{location} lists no videos. Annotations look like {{"database": {{"VIDEO": {{"subset": "train", '
+            f"{location} lists no videos. Annotations look like "
+            '{"database": {"VIDEO": {"subset": "train", '
             '"duration": 12.5, "fps": 30, "annotations": [{"label": "run", "segment": [1.0, 3.5]}]}}}.'
         )
     entries = validated(dict[str, _Entry], content["database"], location)

@@ -32,6 +32,7 @@ def parse_frame_size(text: str) -> tuple[int, int]:
 def read_boxes(location: Location, frame_size: tuple[int, int]) -> dict[str, FrameBoxes]:
     """Each video's boxes, cut to the frame. All are used, whatever their `score`."""
     table = read_table(location, ("video", "frame", *CORNERS))
+    table.require(table.columns["video"].to_numpy() != "", "video", "is empty")
     frames = table.numbers("frame", whole=True)
     table.require(frames >= 0, "frame", "is negative")
     pixels = np.stack([table.numbers(corner) for corner in CORNERS], axis=1)
@@ -45,7 +46,8 @@ def read_boxes(location: Location, frame_size: tuple[int, int]) -> dict[str, Fra
     outside = int((area(corners) < area(fractions) / 2).sum())
     if outside > max(1, MAX_SHARE_MOSTLY_OUTSIDE * len(corners)):
         raise ActspanError(
-            f"{location}: {outside} of {len(corners)} boxes lie mostly outside a {frame_size[0]}x{frame_size[1]} "
+            f"{location}: {outside} of {len(corners)} boxes lie mostly outside a "
+            f"{frame_size[0]}x{frame_size[1]} "
             f"frame; they reach {pixels[:, 2].max():g}x{pixels[:, 3].max():g}. Check --frame-size."
         )
 

@@ -81,7 +81,7 @@ def _scene(
         maps[:, row, column] += looks.person
         corners = [CELL_PIXELS * edge for edge in (column, row, column + 1, row + 1)]
         detected = np.flatnonzero(random.random(snippets) > 0.05)  # Detectors miss some.
-        boxes += [[int(_frame(snippet)), *corners] for snippet in detected]
+        boxes += [[int(_frame(snippet)), *corners] for snippet in detected.tolist()]
     return maps, actions, boxes
 
 

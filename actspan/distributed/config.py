@@ -40,5 +40,5 @@ class TrainConfig(Strict):
         return FINAL_LR + (self.lr - FINAL_LR) * (1 + math.cos(math.pi * progress)) / 2
 
     def ema_decay_at(self, step: int) -> float:
-        """Warmed up, the average looks back over about a tenth of the run, and so forgets the first weights."""
+        """Warmed up, the average covers about the last tenth of the steps, and forgets the first."""
         return min(self.ema_decay, (1 + step) / (10 + step)) if self.ema_warmup else self.ema_decay

@@ -19,6 +19,7 @@ from actspan.errors import ActspanError
 from actspan.storage import Location
 from actspan.temporal.segments import Segments, join_segments
 
+VERSION = "actspan 1"
 SUFFIXES = (".json", ".parquet")
 PARQUET_COLUMNS = ("video", "start", "end", "label", "score")
 
@@ -102,7 +103,8 @@ def _plain(segments: Segments) -> Iterator[tuple[list[float], int, float]]:
 
 
 def _json_chunks(detections: Detections) -> Iterator[bytes]:
-    yield f'{{"version": "actspan 1", "external_data": {json.dumps(detections.external_data)}, "results": {{'.encode()
+    head = json.dumps({"version": VERSION, "external_data": detections.external_data})
+    yield head.removesuffix("}").encode() + b', "results": {'
     for place, (video, segments) in enumerate(detections.videos.items()):
         found = [
             {"label": detections.classes[label], "score": score, "segment": bounds}
@@ -120,7 +122,7 @@ def _parquet_bytes(detections: Detections) -> bytes:
         pa.array(detections.classes, pa.string()).take(segments.labels),
         segments.scores,
     ]
-    metadata = {"version": "actspan 1", "external_data": json.dumps(detections.external_data)}
+    metadata = {"version": VERSION, "external_data": json.dumps(detections.external_data)}
     sink = pa.BufferOutputStream()
     parquet.write_table(pa.table(columns, names=PARQUET_COLUMNS, metadata=metadata), sink, compression="zstd")
     return sink.getvalue().to_pybytes()

@@ -32,7 +32,8 @@ class ModelCard(Versioned):
             or (len(own.streams) > 1 and given.subject_stream != own.subject_stream)
         ):
             raise ActspanError(
-                f"PETAL needs the subjects of stream {own.subject_stream!r}, which {source} lacks. Give --boxes."
+                f"PETAL needs the subjects of stream {own.subject_stream!r}, which {source} lacks. Give "
+                "--boxes."
             )
         steps = sorted([given.snippet_seconds, own.snippet_seconds])
         if (
@@ -41,6 +42,7 @@ class ModelCard(Versioned):
             and steps[1] > MAX_STEP_RATIO * steps[0]
         ):
             raise ActspanError(
-                f"The model expects a snippet every {own.snippet_seconds:.3g} s ({own.timing}), but {source} has one "
+                f"The model expects a snippet every {own.snippet_seconds:.3g} s ({own.timing}), but "
+                f"{source} has one "
                 f"every {given.snippet_seconds:.3g} s ({given.timing})."
             )

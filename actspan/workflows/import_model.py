@@ -39,10 +39,12 @@ def import_model(
         )
     if storage.sizes(out):
         raise ActspanError(f"{out} is not empty. Give --out a new folder.")
-    weights = released.convert(
-        released.read_checkpoint(storage.read(checkpoint), str(checkpoint)), str(checkpoint)
-    )
-    sizes, input_width, class_count = released.sizes(weights)
+    theirs = released.read_checkpoint(storage.read(checkpoint), str(checkpoint))
+    try:
+        weights = released.convert(theirs, str(checkpoint))
+        sizes, input_width, class_count = released.sizes(weights)
+    except (RuntimeError, ValueError) as error:
+        raise ActspanError(f"The weights in {checkpoint} do not fit each other: {error}.") from error
     settled = build_recipe(
         keys | {f"model.{key}": size for key, size in sizes.items()} | {"model.standardise": False}
     )
@@ -56,7 +58,8 @@ def import_model(
                 f"{checkpoint} has {class_count} classes, but {classes or recipe} has {len(names)}."
             )
         note(
-            f"The recipe does not name these {class_count} classes, so they are numbered from 0. See --classes."
+            f"The recipe does not name these {class_count} classes, so they are numbered from 0. See "
+            "--classes."
         )
         names = [str(index) for index in range(class_count)]
     timing = settled.released.timing

@@ -68,7 +68,8 @@ def pack(
         for stream, rows in sample.streams.items():
             if rows.shape[1] != spec.streams[stream]:
                 raise ActspanError(
-                    f"{files[video.id][stream]} has width {rows.shape[1]}, but {files[first.video][stream]} has "
+                    f"{files[video.id][stream]} has width {rows.shape[1]}, but "
+                    f"{files[first.video][stream]} has "
                     f"{spec.streams[stream]}. A stream's features must all have one width, on the last axis."
                 )
         if own_subject_stream != subject_stream:
@@ -105,7 +106,8 @@ def _find_files(
     for stream, location in streams.items():
         if not STREAM_NAME.fullmatch(stream) or stream in SUBJECT_MEMBERS:
             raise ActspanError(
-                f"A stream cannot be called {stream!r}. Use up to 40 lower-case letters, digits, '_' and '-', "
+                f"A stream cannot be called {stream!r}. Use up to 40 lower-case letters, digits, '_' and "
+                "'-', "
                 f"starting with a letter, and none of {listing(SUBJECT_MEMBERS)}."
             )
         folder = FeatureFolder(location)

@@ -90,13 +90,14 @@ def _labeller(
         return read_class_scores(class_scores, videos, card.classes).fuse
     if card.classes == [ANY_ACTION]:
         note(
-            f"This model finds when, not what: every label is {ANY_ACTION!r}. Give --class-scores to name them."
+            f"This model finds when, not what: every label is {ANY_ACTION!r}. Give --class-scores to name "
+            "them."
         )
     return lambda detections: detections
 
 
 def _feature_files(source: Location, expected: FeatureSpec) -> dict[str, dict[str, str]]:
-    """Each video's file for each stream: from a subfolder per stream, or else one file with all the channels."""
+    """Each video's file for each stream: from a subfolder per stream, or one file with all channels."""
     only_stream = next(iter(expected.streams)) if len(expected.streams) == 1 else DEFAULT_STREAM
     if not storage.is_folder(source):
         if not str(source).lower().endswith(SUFFIXES):

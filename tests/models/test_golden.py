@@ -1,66 +1,49 @@
 """Our ActionFormer against outputs recorded from the authors' code."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 
+import actspan
 from actspan.models import layout, released
-from actspan.models.config import MethodConfig
-from actspan.models.supervised import Supervised
-from actspan.temporal.sample import FeatureSpec, Sample
+from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
-from actspan.temporal.timeline import Timing
+from actspan.workflows.model_store import load_model, method_of
 from tests.shared import shared
 
+AS_RECORDED = {"model.drop_path": 0, "augment.min_crop_ratio": 1}
 SETTINGS = {
-    "thumos": (Timing(stride_frames=4, window_frames=16, fps=30), {}),
-    "activitynet": (
-        Timing(stride_frames=8, window_frames=8, fps=15),
-        {
-            "model": {"window": 7, "global_top_level": True, "resize_to": 192, "position_encoding": True},
-            "loss": {"initial_normaliser": 200, "lambda_regression": 2, "label_smoothing": 0.1},
-            "decode": {
-                "min_length_snippets": 0.001,
-                "per_class": False,
-                "sigma": 0.75,
-                "max_detections": 100,
-                "voting_tiou": 0.9,
-            },
-        },
-    ),
+    "thumos": ("actionformer-thumos14", {"released.fps": 30}),
+    "activitynet": ("actionformer-activitynet13", {"released.stride_frames": 8, "released.window_frames": 8}),
 }
 
 
 class Golden:
-    def __init__(self, name):
+    def __init__(self, name, folder):
         self.recorded = np.load(shared("golden", f"actionformer_{name}.npz"))
-        self.released = released.read_checkpoint(
-            shared("golden", f"actionformer_{name}.pth.tar").read_bytes(), name
-        )
-        weights = released.convert(self.released, name)
-        sizes, inputs, classes = released.sizes(weights)
-        timing, sections = SETTINGS[name]
-        model = sections.get("model", {}) | sizes | {"drop_path": 0}
-        config = MethodConfig(
-            method="actionformer", **sections | {"model": model, "augment": {"min_crop_ratio": 1}}
-        )
-        self.method = Supervised(
-            config, FeatureSpec(streams={"x": inputs}, timing=timing, snippet_seconds=1), classes
-        )
-        self.network = self.method.build_network()
-        self.network.load_state_dict(weights)
+        checkpoint = shared("golden", f"actionformer_{name}.pth.tar")
+        self.released = released.read_checkpoint(checkpoint.read_bytes(), name)
+        recipe, keys = SETTINGS[name]
+        self.model = folder / "model"
+        actspan.import_model(checkpoint, recipe, self.model, overrides=AS_RECORDED | keys)
+        card, self.network = load_model(self.model)
+        self.method, self.timing = method_of(card), card.features.timing
         self.samples = []
         for video in sorted({key.split("/")[0] for key in self.recorded if key.startswith("v")}):
             features = self.recorded[f"{video}/features"]
-            timeline = timing.timeline(video, len(features), float(self.recorded[f"{video}/duration"]), None)
+            timeline = self.timing.timeline(
+                video, len(features), float(self.recorded[f"{video}/duration"]), None
+            )
             bounds = timeline.to_seconds(self.recorded[f"{video}/segments"].astype(float))
             segments = Segments.of(bounds, self.recorded[f"{video}/labels"])
-            self.samples.append(Sample(video, timeline, {"x": features}, segments=segments))
+            self.samples.append(Sample(video, timeline, {"features": features}, segments=segments))
 
 
 @pytest.fixture(params=SETTINGS)
-def golden(request):
-    return Golden(request.param)
+def golden(request, tmp_path):
+    return Golden(request.param, tmp_path)
 
 
 def test_outputs(golden):
@@ -103,11 +86,17 @@ def test_losses_and_gradients(golden):
     assert compared == sum(golden.recorded[key].size for key in golden.recorded if key.startswith("grad/"))
 
 
-def test_detections(golden):
-    with torch.no_grad():
-        outputs = golden.network(golden.method.prediction_inputs(golden.samples))
-    for sample, found in zip(golden.samples, golden.method.decode(outputs, golden.samples), strict=True):
-        assert_same_detections(found, golden.recorded, sample.video)
+def test_detections_from_packed_data(golden, tmp_path):
+    database = {sample.video: {"duration": sample.timeline.duration_seconds} for sample in golden.samples}
+    (tmp_path / "videos.json").write_text(json.dumps({"database": database}))
+    for sample in golden.samples:
+        np.save(tmp_path / sample.video, sample.streams["features"])
+    stride, window, fps = golden.timing.stride_frames, golden.timing.window_frames, golden.timing.fps
+    actspan.pack(tmp_path / "videos.json", tmp_path, tmp_path / "data", stride=stride, window=window, fps=fps)
+    detections = actspan.predict(golden.model, tmp_path / "data")
+    assert list(detections.videos) == list(database)
+    for video, found in detections.videos.items():
+        assert_same_detections(found, golden.recorded, video)
 
 
 def assert_same_detections(found, recorded, video):
