@@ -7,7 +7,7 @@ import numpy as np
 from actspan.datasets.dataset import Dataset
 from actspan.workflows.recipe import Keys, Recipe
 
-MIN_STEPS = 900
+MIN_STEPS = 700
 PASSES = 35
 BATCH_SNIPPETS = 1024
 MAX_CROP_SNIPPETS = 2304
@@ -29,8 +29,8 @@ def sized_keys(recipe: Recipe, requested: Keys, dataset: Dataset, rows: np.ndarr
     step_seconds = dataset.column("step_seconds")[rows] * stored / snippets
     longest_action = max(1.0, np.quantile((bounds[:, 1] - bounds[:, 0]) / step_seconds[owners], 0.99))
 
-    # The top level should reach from the middle of a long action to its ends in about 4 strides.
-    choose("model.levels", int(np.clip(math.ceil(math.log2(longest_action / 8)) + 1, 3, 10)))
+    # The top level should reach from the middle of a long action to its ends in about 2 strides.
+    choose("model.levels", int(np.clip(math.ceil(math.log2(longest_action / 4)) + 1, 3, 10)))
     crop = choose(
         "augment.crop_snippets", int(min(snippets.max(), max(MAX_CROP_SNIPPETS, 4 * longest_action)))
     )
