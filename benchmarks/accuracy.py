@@ -1,6 +1,6 @@
 """Trains a recipe with several seeds, and prints each run's test score and wall time.
 
-    python benchmarks/accuracy.py RECIPE DATA OUT [--nproc N] [--seeds N] [KEY=VALUE...]
+python benchmarks/accuracy.py RECIPE DATA OUT [--nproc N] [--seeds N] [KEY=VALUE...]
 """
 
 import argparse
@@ -31,7 +31,9 @@ def main():
             nproc=arguments.nproc,
             overrides=parse_overrides(arguments.overrides) | {"seed": seed},
         )
-        print(f"seed {seed}: {run.metrics.test['summary']} in {time.perf_counter() - started:.0f} s", flush=True)
+        print(
+            f"seed {seed}: {run.metrics.test['summary']} in {time.perf_counter() - started:.0f} s", flush=True
+        )
         averages.append(run.metrics.test["average"])
     print(f"mean {statistics.mean(averages):.2f}, from {min(averages):.2f} to {max(averages):.2f}")
 

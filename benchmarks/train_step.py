@@ -21,8 +21,8 @@ import numpy as np
 import actspan
 from actspan.cli.arguments import parse_overrides
 from actspan.datasets.dataset import Dataset
-from actspan.models.clips import clip_of
-from actspan.models.config import AugmentConfig, ModelConfig
+from actspan.models.supervised.clips import clip_of
+from actspan.models.supervised.config import AugmentConfig, ModelConfig
 
 VIDEOS, BATCH, WIDTH, STRIDE, WINDOW = 8, 2, 2048, 4, 16
 STEPS_PER_EPOCH = VIDEOS // BATCH

@@ -10,8 +10,9 @@ import numpy as np
 
 import actspan
 from actspan import storage
-from actspan.models.config import MethodConfig
-from actspan.models.supervised import Supervised
+from actspan.models.method import Draw
+from actspan.models.supervised.config import SupervisedConfig
+from actspan.models.supervised.method import Supervised
 from actspan.temporal.sample import FeatureSpec, Sample, Subjects
 from actspan.temporal.segments import Segments
 from actspan.temporal.timeline import Timing
@@ -94,8 +95,12 @@ def random_sample(random, snippets, width=8, max_subjects=8):
 def small_method(method="petal", width=8, **model):
     features = FeatureSpec(streams={"x": width}, timing=TIMING, snippet_seconds=0.5, subject_stream="x")
     return Supervised(
-        MethodConfig(method=method, model={"width": 16, "subject_depth": 2} | model), features, 3
+        SupervisedConfig(method=method, model={"width": 16, "subject_depth": 2} | model), features, 3
     )
+
+
+def draws(samples):
+    return [Draw(sample, np.random.default_rng(slot)) for slot, sample in enumerate(samples)]
 
 
 def command(*arguments):

@@ -15,6 +15,10 @@ Boxes = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="People's boxes: CSV of video,frame,x1,y1,x2,y2, in pixels."),
 ]
+Proposals = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="For P-MIL: results JSON from an outside first stage. Repeatable."),
+]
 FrameSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="The frame that the boxes' pixels refer to.")
 ]

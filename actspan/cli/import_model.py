@@ -7,7 +7,7 @@ from actspan.cli.arguments import Overrides, parse_overrides
 
 
 def import_model(
-    checkpoint: Annotated[str, typer.Argument(help="A .pth.tar from ActionFormer's code.")],
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint from ActionFormer's or P-MIL's code.")],
     recipe: Annotated[str, typer.Option("--recipe", metavar="RECIPE", help="Such as actionformer-thumos14.")],
     out: Annotated[str, typer.Option(metavar="MODEL", help="The model's folder.")],
     overrides: Overrides = None,

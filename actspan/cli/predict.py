@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 import actspan
-from actspan.cli.arguments import Boxes, FrameSize
+from actspan.cli.arguments import Boxes, FrameSize, Proposals, parse_overrides
 
 
 def predict(
@@ -11,6 +11,9 @@ def predict(
     source: Annotated[
         str, typer.Argument(metavar="INPUT", help="Packed data, a feature file, or a folder of them.")
     ],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[decode.KEY=VALUE]...", help="Such as decode.fuse=true.")
+    ] = None,
     subset: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this subset of packed data.")
     ] = None,
@@ -22,6 +25,7 @@ def predict(
     class_scores: Annotated[
         str | None, typer.Option(metavar="FILE", help="Take classes from a video classifier's JSON scores.")
     ] = None,
+    proposals: Proposals = None,
     precision: Annotated[
         Literal["fp32", "bf16", "auto"], typer.Option(help="bf16 is faster, and less exact.")
     ] = "fp32",
@@ -38,6 +42,8 @@ def predict(
         boxes=boxes,
         frame_size=frame_size,
         class_scores=class_scores,
+        proposals=proposals or (),
+        overrides=parse_overrides(overrides),
         precision=precision,
         out=out,
     )

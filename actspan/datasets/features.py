@@ -20,7 +20,6 @@ from actspan.temporal.timeline import SNIPPET_COUNT_TOLERANCE, Timing
 
 # Stream names become the extensions of tar members, which WebDataset lower-cases.
 STREAM_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
-DEFAULT_STREAM = "features"
 MAP_CHUNK_VALUES = 1 << 22
 
 

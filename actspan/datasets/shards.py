@@ -52,7 +52,8 @@ def decode_sample(content: bytes) -> Sample:
     segments = None
     if description["segments"] is not None:
         segments = Segments.of(description["segments"], description["segment_labels"])
-    return Sample(description["id"], Timeline(**description["timeline"]), arrays, subjects, segments)
+    timeline = Timeline(**description["timeline"])
+    return Sample(description["id"], timeline, arrays, subjects, segments, description["labels"])
 
 
 def checksum(chunks: Iterable[Bytes]) -> int:

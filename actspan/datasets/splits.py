@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import PositiveInt
 
 from actspan.datasets.dataset import Dataset
 from actspan.errors import ActspanError, listing
@@ -20,6 +21,7 @@ class DataConfig(Strict):
     train: str = AUTO
     validation: str | None = AUTO
     test: str | None = AUTO
+    min_train_snippets: PositiveInt = 1
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,18 @@ def split(dataset: Dataset, config: DataConfig, supervision: str = "segments") -
     """Videos that lack `supervision`, the index column to train on, are left out and counted."""
     names = _settle(dataset, config)
     rows, notes = {}, []
-    for role, name in names.model_dump().items():
+    for role, name in names.model_dump(include=set(USUAL_NAMES)).items():
         own = np.zeros(0, np.int64) if name in (None, HOLDOUT) else subset_rows(dataset, name)
         rows[role] = own[dataset.known(supervision)[own]]
         if len(rows[role]) < len(own):
             notes.append(
                 f"Left out {len(own) - len(rows[role])} videos of {name!r} with no annotated {supervision}."
             )
+    rows["train"] = rows["train"][dataset.column("snippets")[rows["train"]] >= config.min_train_snippets]
     if not len(dataset.flattened(supervision, rows["train"])[0]):
         raise ActspanError(
             f"Subset {names.train!r} of {dataset.location} has no annotated {supervision} to train on."
+            + (" With video-level labels alone, train `pmil`." if supervision == "segments" else "")
         )
     if names.validation == HOLDOUT:
         held = _held_out(dataset, rows["train"])
@@ -66,7 +70,7 @@ def split(dataset: Dataset, config: DataConfig, supervision: str = "segments") -
 
 
 def _settle(dataset: Dataset, config: DataConfig) -> DataConfig:
-    names = config.model_dump()
+    names = config.model_dump(include=set(USUAL_NAMES))
     taken = [name.casefold() for name in names.values() if name not in (None, AUTO)]
     if repeated := [name for name in taken if taken.count(name) > 1]:
         raise ActspanError(
@@ -86,7 +90,7 @@ def _settle(dataset: Dataset, config: DataConfig) -> DataConfig:
             f"{dataset.location} has no training subset. It has {listing(sorted(dataset.subsets))}. "
             "Choose one with data.train=NAME; THUMOS14 trains on 'validation'."
         )
-    return DataConfig(**names)
+    return config.model_copy(update=names)
 
 
 def _held_out(dataset: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -43,12 +43,13 @@ def stream(
     requests: Iterable[Item],
     rows_of: Callable[[Item], Sequence[int]],
     prepare: Callable[[Item, list[Sample]], Result],
+    read: Callable[[int], Sample] | None = None,
 ) -> Iterator[Result]:
     """`prepare(request, samples)` for each request, whose samples come by concurrent ranged reads."""
     sizes = dataset.column("size")
     with ThreadPoolExecutor(READ_THREADS) as readers:
         yield from ordered_map(
-            lambda request: prepare(request, list(readers.map(dataset.read, rows_of(request)))),
+            lambda request: prepare(request, list(readers.map(read or dataset.read, rows_of(request)))),
             requests,
             lambda request: int(sizes[list(rows_of(request))].sum()),
         )

@@ -1,8 +1,7 @@
 """Runs a network over whole videos, on one rank or shared among them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from actspan.datasets.dataset import Dataset
 from actspan.datasets.plan import deal
 from actspan.datasets.stream import stream
 from actspan.distributed.ranks import Ranks
-from actspan.models.method import Method, to_device
+from actspan.models.method import Detector
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
 
@@ -21,15 +20,22 @@ BATCH_SNIPPETS = {"cpu": 2048, "cuda": 32_768}
 BATCH_VIDEOS = 64
 
 
+def without_answers(sample: Sample) -> Sample:
+    return replace(sample, segments=None, labels=None)
+
+
 @dataclass(frozen=True)
 class Predictor:
-    method: Method
+    detector: Detector
     network: nn.Module  # on the ranks' device
     ranks: Ranks
     dtype: torch.dtype = torch.float32
+    reveal: Callable[[Sample], Sample] = without_answers  # what the detector may know of a video
 
+    @torch.no_grad()
     def detect(self, samples: Sequence[Sample]) -> dict[str, Segments]:
-        return self._detect(samples, self.method.prediction_inputs(samples))
+        found = self.detector.detect(self.network, list(map(self.reveal, samples)), self.dtype)
+        return dict(zip((sample.video for sample in samples), found, strict=True))
 
     def detect_rows(
         self, dataset: Dataset, rows: np.ndarray, title: str | None = None
@@ -40,20 +46,11 @@ class Predictor:
         batches = _batches(own.tolist(), snippets, BATCH_SNIPPETS[self.ranks.device.type])
         found: dict[str, Segments] = {}
         with progress(title or "", len(own), shown=bool(title) and self.ranks.leads) as advance:
-            for samples, inputs in stream(
-                dataset, batches, list, lambda _, samples: (samples, self.method.prediction_inputs(samples))
-            ):
-                found |= self._detect(samples, inputs)
+            for samples in stream(dataset, batches, list, lambda _, samples: samples):
+                found |= self.detect(samples)
                 advance(len(samples))
         found = {video: segments for part in self.ranks.gather(found) for video, segments in part.items()}
         return {video: found[video] for video in dataset.ids(rows)}
-
-    @torch.no_grad()
-    def _detect(self, samples: Sequence[Sample], inputs: Any) -> dict[str, Segments]:
-        outputs = self.network(to_device(inputs, self.ranks.device), self.dtype)
-        return dict(
-            zip((sample.video for sample in samples), self.method.decode(outputs, samples), strict=True)
-        )
 
 
 def _batches(rows: list[int], snippets: np.ndarray, budget: int) -> Iterator[list[int]]:

@@ -1,26 +1,28 @@
 """The one training loop."""
 
 import copy
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from actspan import storage
 from actspan.console import note, progress
 from actspan.datasets.dataset import Dataset
-from actspan.datasets.plan import Plan, deal
+from actspan.datasets.plan import plan_for
 from actspan.datasets.stream import stream
 from actspan.distributed import checkpoints
 from actspan.distributed.checkpoints import Checkpoint
 from actspan.distributed.config import TrainConfig
 from actspan.distributed.history import History, read_history
+from actspan.distributed.loader import Loader
 from actspan.distributed.ranks import Ranks
-from actspan.distributed.trainer import Hand, Trainer
+from actspan.distributed.trainer import Trainer
 from actspan.models.method import Method
 from actspan.temporal.sample import Sample
 
@@ -38,6 +40,8 @@ class Stage:
     rows: np.ndarray  # the training videos
     folder: str
     validate: Callable[[nn.Module], float] | None  # higher is better; every rank calls it
+    supervise: Callable[[Sample], Sample] = lambda sample: sample  # gives a sample what it may learn from
+    initial_weights: dict[str, Tensor] | None = None
 
 
 def fit(stage: Stage, ranks: Ranks, on_step: Callable[[dict[str, float]], None]) -> tuple[nn.Module, int]:
@@ -48,13 +52,16 @@ def fit(stage: Stage, ranks: Ranks, on_step: Callable[[dict[str, float]], None])
     config = stage.config
     total_steps = config.total_steps(len(stage.rows))
     validation_steps = {-(-total_steps * (i + 1) // config.validations) for i in range(config.validations)}
+    plan = plan_for(
+        stage.dataset, stage.rows, config.batch_size, stage.seed, stage.method.pairs(config.batch_size)
+    )
     checkpoint_folder = storage.join(stage.folder, "checkpoints")
     saved = checkpoints.load_latest(checkpoint_folder, says_so=ranks.leads)
 
     torch.manual_seed(stage.seed)
     network = stage.method.build_network([] if saved else _calibration_samples(stage))
-    if saved:
-        network.load_state_dict(saved.state["weights"])
+    if weights := saved.state["weights"] if saved else stage.initial_weights:
+        network.load_state_dict(weights)
     chosen = copy.deepcopy(network).to(ranks.device)
     trainer = Trainer(network, stage.method.build_objective(), config, ranks)
     if saved:
@@ -68,13 +75,16 @@ def fit(stage: Stage, ranks: Ranks, on_step: Callable[[dict[str, float]], None])
     with ExitStack() as stack:
         history = stack.enter_context(History(stage.folder, first_step)) if ranks.leads else None
         if history:
-            _announce(trainer, first_step, total_steps)
+            _announce(trainer, first_step, total_steps, len(plan.groups(0)))
             for record in read_history(stage.folder):
                 on_step(record)
         advance = stack.enter_context(progress("Training", total_steps, first_step, shown=ranks.leads))
+        loader = Loader(stage.dataset, plan, stage.method, stage.supervise)
+        batches = loader.hands(range(first_step, total_steps), ranks, config.accumulation)
         started = time.perf_counter()
-        for step, hands in enumerate(_dealt_batches(stage, ranks, first_step, total_steps), first_step + 1):
-            record = {"step": step, **trainer.step(hands, step - 1, total_steps)}
+        for step, hands in enumerate(batches, first_step + 1):
+            epoch_end = math.ceil(step / plan.steps_per_epoch) * plan.steps_per_epoch
+            record = {"step": step, **trainer.step(hands, step - 1, total_steps, epoch_end / total_steps)}
             record["seconds"] = time.perf_counter() - started
             if stage.validate and step in validation_steps:
                 weights = trainer.averaged_weights()
@@ -100,29 +110,6 @@ def fit(stage: Stage, ranks: Ranks, on_step: Callable[[dict[str, float]], None])
     return chosen, chosen_step or total_steps
 
 
-def _dealt_batches(stage: Stage, ranks: Ranks, first_step: int, total_steps: int) -> Iterator[list[Hand]]:
-    plan = Plan(stage.rows, stage.config.batch_size, stage.seed)
-    costs = stage.method.costs(stage.dataset.column("snippets"))
-
-    def request(step: int) -> tuple[int, np.ndarray, list[list[int]]]:
-        rows = plan.batch(step)
-        hands = deal(costs[rows], ranks.count * stage.config.accumulation)[ranks.rank :: ranks.count]
-        return step, rows[[slot for hand in hands for slot in hand]], hands
-
-    def prepare(request: tuple[int, np.ndarray, list[list[int]]], samples: list[Sample]) -> list[Hand]:
-        step, _, hands = request
-        prepared = []
-        for slots in hands:
-            own, samples = samples[: len(slots)], samples[len(slots) :]
-            batch = stage.method.training_batch(own, [plan.random(step, slot) for slot in slots])
-            prepared.append(Hand([sample.video for sample in own], batch))
-        return prepared
-
-    return stream(
-        stage.dataset, map(request, range(first_step, total_steps)), lambda r: r[1].tolist(), prepare
-    )
-
-
 def _calibration_samples(stage: Stage) -> list[Sample]:
     """A thinned spread of the training videos, the same for every seed and rank."""
 
@@ -141,7 +128,7 @@ def _spread(total: int, at_most: int) -> np.ndarray:
     return np.arange(count) * total // count
 
 
-def _announce(trainer: Trainer, first_step: int, total_steps: int) -> None:
+def _announce(trainer: Trainer, first_step: int, total_steps: int, groups: int) -> None:
     ranks, precision = trainer.ranks, "bf16" if trainer.dtype == torch.bfloat16 else "fp32"
     work = (
         f"Resuming after step {first_step} of {total_steps}"
@@ -149,5 +136,5 @@ def _announce(trainer: Trainer, first_step: int, total_steps: int) -> None:
         else f"Training for {total_steps} steps"
     )
     note(f"{work} on {ranks.count} {ranks.device.type} rank(s), ZeRO-{trainer.zero.stage}, {precision}.")
-    if (idle := ranks.count - trainer.config.batch_size) > 0:
+    if (idle := ranks.count - groups) > 0:
         note(f"{idle} rank(s) idle in each step. Raise train.batch_size to use them.")

@@ -2,27 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from actspan.distributed.config import TrainConfig
 from actspan.distributed.hardware import compute_dtype
+from actspan.distributed.loader import Hand
 from actspan.distributed.ranks import Ranks
 from actspan.distributed.zero import MOMENTS, ZeroEngine
 from actspan.errors import ActspanError, listing
-from actspan.models.method import Objective, TrainingBatch, to_device
+from actspan.models.method import Objective, to_device
 
 Tensors = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Hand:
-    """One rank's part of one accumulation pass."""
-
-    videos: list[str]
-    batch: TrainingBatch
 
 
 class Trainer:
@@ -38,11 +30,11 @@ class Trainer:
         )
         self._average = [weight.clone() for weight in self.zero.local_weights()]
 
-    def step(self, hands: Sequence[Hand], step: int, total_steps: int) -> dict[str, float]:
+    def step(self, hands: Sequence[Hand], step: int, total_steps: int, progress: float) -> dict[str, float]:
         """Takes step number `step`, from 0. Returns the global batch's losses."""
         own_counts = [torch.cat([hand.batch.counts, torch.tensor([hand.batch.snippets])]) for hand in hands]
         counts = self.ranks.sum(torch.stack(own_counts).sum(0))
-        self._objective.begin_step(counts[:-1])
+        self._objective.begin_step(counts[:-1], progress)
         lr = self.config.lr_at(step, total_steps)
         self.zero.set_lr(lr)
 
@@ -108,7 +100,9 @@ class Trainer:
 
 
 def _optimiser(network: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
-    """Only the weights of linear maps and convolutions decay."""
+    """Adam's L2 penalty covers everything. AdamW decays only linear maps and convolutions."""
+    if config.optimiser == "adam":
+        return torch.optim.Adam(network.parameters(), config.lr, weight_decay=config.weight_decay, fused=True)
     groups: dict[bool, list[Tensor]] = {True: [], False: []}
     for name, parameter in network.named_parameters():
         groups[name.endswith("weight") and parameter.ndim > 1].append(parameter)

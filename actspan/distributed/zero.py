@@ -17,6 +17,7 @@ from deepspeed import utils
 warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+NO_CLIPPING = 1e30  # At 0, stage 0 would not measure the gradient, and an overflow would go unseen.
 BUCKET_ELEMENTS = 20_000_000
 
 
@@ -32,7 +33,7 @@ class ZeroEngine:
         optimiser: torch.optim.Optimizer,
         stage: int,
         accumulation: int,
-        clip_norm: float,
+        clip_norm: float | None,
     ) -> None:
         self.stage = stage
         self.parameters = dict(network.named_parameters())
@@ -40,7 +41,7 @@ class ZeroEngine:
         config = {
             "train_micro_batch_size_per_gpu": 1,  # Unused: the plan makes the batches.
             "gradient_accumulation_steps": accumulation,
-            "gradient_clipping": clip_norm,
+            "gradient_clipping": clip_norm or NO_CLIPPING,
             "zero_optimization": {
                 "stage": stage,
                 "reduce_bucket_size": bucket,

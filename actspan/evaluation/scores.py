@@ -15,6 +15,7 @@ from actspan.temporal.segments import Segments
 
 # The label that a class-agnostic model gives to everything.
 ANY_ACTION = "any action"
+VIDEO_LEVEL = "video-level"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Scores:
 
     @property
     def headline(self) -> str:
+        if self.protocol == VIDEO_LEVEL:
+            return f"mAP {self.average:.2f} (video-level: classes only, {self.videos} videos)"
         first, last = self.tious[0], self.tious[-1]
         step = round(self.tious[1] - first, 10) if last > first else 0.1
         span = f"{first:g}" + (f":{last:g}" if last > first else "") + (f":{step:g}" if step != 0.1 else "")
@@ -142,4 +145,21 @@ def score(
         100 * np.array([own.sum(1) for own in by_class]) / counts[:, None],
         float(found.scores[ranked[f1.argmax()]]) if len(ranked) else 0.0,
         notes,
+    )
+
+
+def score_videos(detections: Detections, truth: Annotations) -> Scores:
+    """Classification mAP, which needs no segments. A video's score for a class is its best detection's."""
+
+    def whole(labels: list[int] | np.ndarray, scores: np.ndarray | None = None) -> Segments:
+        return Segments.of([[0, 1]] * len(labels), labels, scores)
+
+    best = {}
+    for video, found in detections.videos.items():
+        ranked = found.ranked()
+        labels, firsts = np.unique(ranked.labels, return_index=True)
+        best[video] = whole(labels, ranked.scores[firsts])
+    videos = [replace(video, segments=whole(video.labels or [])) for video in truth.videos]
+    return replace(
+        score(replace(detections, videos=best), replace(truth, videos=videos), tiou="1"), protocol=VIDEO_LEVEL
     )

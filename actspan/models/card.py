@@ -1,17 +1,25 @@
 """A model's `config.json`: with its weights, all that prediction needs."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from actspan.errors import ActspanError
-from actspan.models.config import MethodConfig
+from actspan.models.supervised.config import SupervisedConfig
+from actspan.models.weak.config import SmilConfig, TwoStageConfig
 from actspan.schema import Versioned
 from actspan.temporal.sample import FeatureSpec
 
+WEIGHTS, CARD = "model.safetensors", "config.json"
 # Covers 24 against 30 fps, which THUMOS14 mixes.
 MAX_STEP_RATIO = 1.26
 DEFAULT_THRESHOLD = 0.3  # where no validation data can choose one
 
+Architecture = Annotated[SupervisedConfig | SmilConfig | TwoStageConfig, Field(discriminator="method")]
+
 
 class ModelCard(Versioned):
-    architecture: MethodConfig
+    architecture: Architecture
     classes: list[str]
     features: FeatureSpec
     score_threshold: float
@@ -35,12 +43,9 @@ class ModelCard(Versioned):
                 f"PETAL needs the subjects of stream {own.subject_stream!r}, which {source} lacks. Give "
                 "--boxes."
             )
+        is_resized = isinstance(self.architecture, SupervisedConfig) and self.architecture.model.resize_to
         steps = sorted([given.snippet_seconds, own.snippet_seconds])
-        if (
-            self.architecture.model.resize_to is None
-            and given.timing != own.timing
-            and steps[1] > MAX_STEP_RATIO * steps[0]
-        ):
+        if not is_resized and given.timing != own.timing and steps[1] > MAX_STEP_RATIO * steps[0]:
             raise ActspanError(
                 f"The model expects a snippet every {own.snippet_seconds:.3g} s ({own.timing}), but "
                 f"{source} has one "

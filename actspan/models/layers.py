@@ -1,10 +1,12 @@
-"""Layers over rows [rows, channels]. Weights stay in float32; products run in the rows' dtype."""
+"""Layers that methods share. Weights stay in float32; products run in the dtype of their input."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from actspan.models.layout import BLOCK_ROWS, Band, Spacing
+# A channel that hardly varies in training must not be amplified into noise later.
+MIN_SPREAD_RATIO = 0.1
 
 
 class Linear(nn.Linear):
@@ -32,16 +34,35 @@ class FeedForward(nn.Module):
         return self.contract(functional.gelu(self.expand(rows)))
 
 
-class Convolution(nn.Module):
-    """Kernel 3, from `spread` slots back to rows."""
+class Standardiser(nn.Module):
+    """Centres and scales each channel, before any rounding to bfloat16."""
 
-    def __init__(self, inputs: int, outputs: int, bias: float | None = None) -> None:
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight = uniform_weight(outputs, 3, inputs, fan_in=3 * inputs)
-        self.bias = None if bias is None else nn.Parameter(torch.full((outputs,), bias))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
 
-    def forward(self, slots: Tensor, spacing: Spacing) -> Tensor:
-        return convolve(slots, spacing, self.weight, self.bias)
+    def fit(self, rows: np.ndarray) -> None:
+        variance = rows.var(0, dtype=np.float64)
+        spread = np.sqrt(np.maximum(variance, MIN_SPREAD_RATIO**2 * variance.mean()))
+        self.mean.copy_(torch.from_numpy(rows.mean(0, dtype=np.float64)))
+        self.scale.copy_(torch.from_numpy(1 / np.where(spread > 0, spread, 1)))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) * self.scale
+
+
+def standardiser(enabled: bool, width: int) -> nn.Module:
+    return Standardiser(width) if enabled else nn.Identity()
+
+
+def calibrate(module: nn.Module, arrays: list[np.ndarray]) -> None:
+    """Fits a `standardiser`, if it is enabled, to some training rows."""
+    if isinstance(module, Standardiser) and arrays:
+        module.fit(np.concatenate(arrays))
 
 
 def uniform_weight(*shape: int, fan_in: int) -> nn.Parameter:
@@ -49,52 +70,6 @@ def uniform_weight(*shape: int, fan_in: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
 
 
-def spread(rows: Tensor, spacing: Spacing, right_edge: Tensor | None = None) -> Tensor:
-    """[slots, channels]: zero left of each sequence, and `right_edge` (one, or one each) right of it."""
-    slots = rows.new_zeros(spacing.slots, rows.shape[1]).index_copy_(0, spacing.row_slots, rows)
-    if right_edge is None:
-        return slots
-    edges = right_edge.to(rows.dtype).expand(len(spacing.right_slots), rows.shape[1])
-    return slots.index_add_(0, spacing.right_slots, edges)
-
-
-def convolve(slots: Tensor, spacing: Spacing, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`weight` is [outputs, 3, inputs], or [channels, 3, 1] for a depthwise convolution."""
-    image = functional.conv2d(
-        _as_image(slots[None]),
-        _as_image(weight.to(slots.dtype)),
-        None if bias is None else bias.to(slots.dtype),
-        stride=(1, spacing.stride),
-        groups=slots.shape[1] // weight.shape[2],
-    )
-    return _as_rows(image, spacing)
-
-
-def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor:
-    unseen = (
-        spacing.left_slots if sees_zero_at_right else torch.cat([spacing.left_slots, spacing.right_slots])
-    )
-    slots = spread(rows, spacing).index_fill_(0, unseen, -torch.inf)
-    return _as_rows(functional.max_pool2d(_as_image(slots[None]), (1, 3), (1, spacing.stride)), spacing)
-
-
-def banded_attention(queries: Tensor, keys: Tensor, values: Tensor, band: Band, heads: int) -> Tensor:
-    """Multi-head attention among the rows that `band` allows. All tensors are [rows, width]."""
-    rows, width = queries.shape
-
-    def by_head(blocked: Tensor) -> Tensor:  # [blocks, heads, rows of a block, width / heads]
-        return blocked.view(rows // BLOCK_ROWS, -1, heads, width // heads).transpose(1, 2).contiguous()
-
-    # On blocks this small, plain products beat the CPU's fused attention kernel fourfold.
-    scores = by_head(queries) @ by_head(keys.index_select(0, band.key_rows)).mT
-    weights = (scores * (width // heads) ** -0.5).masked_fill(band.hidden, -torch.inf).softmax(-1)
-    return (weights @ by_head(values.index_select(0, band.key_rows))).transpose(1, 2).reshape(rows, width)
-
-
-def _as_image(sequences: Tensor) -> Tensor:
+def as_image(sequences: Tensor) -> Tensor:
     """[count, length, channels] as a channels-last image one pixel high, without a copy."""
     return sequences[:, None].permute(0, 3, 1, 2)
-
-
-def _as_rows(image: Tensor, spacing: Spacing) -> Tensor:
-    return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs)

@@ -5,10 +5,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from actspan.errors import ActspanError
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
+
+
+class Draw(NamedTuple):
+    """One slot of a step's global batch."""
+
+    sample: Sample
+    random: np.random.Generator  # the source of all this sample's randomness
+    follows_partner: bool = False  # whether it and the draw before it were paired for sharing a class
 
 
 class TrainingBatch(NamedTuple):
@@ -25,36 +35,55 @@ class Objective(nn.Module, ABC):
     """
 
     @abstractmethod
-    def begin_step(self, counts: Tensor) -> None:
-        """Called once per optimiser step, with the same global counts on every rank."""
+    def begin_step(self, counts: Tensor, progress: float) -> None:
+        """Called once per optimiser step, alike on every rank. `progress` is this epoch over all epochs."""
 
 
-class Method(ABC):
-    """Batches may hold no video. The network must then make the same calls as for any other."""
-
+class Detector(ABC):
     @abstractmethod
     def build_network(self, calibration: Sequence[Sample] = ()) -> nn.Module:
-        """A network called as `network(inputs, dtype)`. Training supplies a few of its samples."""
+        """Training supplies a few of its samples. Otherwise stored weights will follow."""
+
+    @abstractmethod
+    def detect(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
+        """Each video's ranked detections, in seconds."""
+
+
+class Method(Detector):
+    """A detector that can be trained, as `objective(network(inputs, dtype), targets)`.
+
+    Batches may hold no video. The network must then make the same calls as for any other.
+    """
 
     @abstractmethod
     def build_objective(self) -> Objective: ...
 
-    @abstractmethod
     def costs(self, snippets: np.ndarray) -> np.ndarray:
         """The relative work of training on videos of these lengths, by which ranks are balanced."""
+        return snippets
+
+    def pairs(self, batch_size: int) -> int:
+        """How many pairs of videos that share a class each global batch should hold."""
+        return 0
+
+    def precompute(self, sample: Sample) -> Sample:
+        """Work that no parameter or step affects. The loop keeps any pooled proposals that result."""
+        return sample
 
     @abstractmethod
-    def training_batch(
-        self, samples: Sequence[Sample], randoms: Sequence[np.random.Generator]
-    ) -> TrainingBatch:
-        """All of a sample's randomness must come from its own generator."""
+    def training_batch(self, draws: Sequence[Draw]) -> TrainingBatch: ...
 
-    @abstractmethod
-    def prediction_inputs(self, samples: Sequence[Sample]) -> Any: ...
 
-    @abstractmethod
-    def decode(self, outputs: Any, samples: Sequence[Sample]) -> list[Segments]:
-        """Each video's ranked detections, in seconds."""
+def require_finite(sample: Sample, *outputs: np.ndarray) -> None:
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise ActspanError(
+            f"The model's output for video {sample.video!r} is not finite. "
+            "Check that its features are on the scale of the training features."
+        )
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
 
 
 def to_device(nested: Any, device: Any) -> Any:

@@ -18,7 +18,7 @@ def soft_nms(
 ) -> Segments:
     """Emits the best segment, decays those that it overlaps, and repeats. The result is ranked.
 
-    Scores only fall, so one pass over all classes that stops at `max_count` is exact.
+    One pass serves all classes, and stops at `max_count`. A negative score decays upwards, towards zero.
     """
     groups = candidates.labels if per_class else np.zeros_like(candidates.labels)
     order, first, stop = overlap_ranges(groups, candidates.bounds, groups, candidates.bounds)
@@ -32,7 +32,7 @@ def soft_nms(
     while queue and len(kept) < max_count:
         queued_score, best = heapq.heappop(queue)
         score = scores.item(best)
-        if score < min_score:
+        if not score >= min_score:  # NaN marks those already emitted.
             continue
         if score < -queued_score:  # It has decayed since it was queued.
             heapq.heappush(queue, (-score, best))
@@ -40,6 +40,10 @@ def soft_nms(
         near = slice(first[best], stop[best])
         overlaps = tiou(pool.bounds[best], pool.bounds[near])
         scores[near] *= np.exp(-(overlaps**2) / sigma)
+        scores[best] = np.nan
+        if min_score < 0:  # What has risen must not wait at its old place in the queue.
+            for risen in (first[best] + np.flatnonzero((overlaps > 0) & (scores[near] < 0))).tolist():
+                heapq.heappush(queue, (-scores.item(risen), risen))
         bounds = pool.bounds[best]
         if voting_tiou is not None:
             votes = pool.scores[near] * overlaps * (overlaps >= voting_tiou)
@@ -47,4 +51,4 @@ def soft_nms(
         kept.append(best)
         kept_bounds.append(bounds)
         kept_scores.append(score)
-    return Segments.of(kept_bounds, pool.labels[kept], kept_scores)
+    return Segments.of(kept_bounds, pool.labels[kept], kept_scores).ranked()

@@ -9,6 +9,7 @@ from actspan.temporal.segments import Segments, positions_within, starts_of
 from actspan.temporal.timeline import Timeline, Timing
 
 MAX_SUBJECTS = 8
+DEFAULT_STREAM = "features"
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,28 @@ class Subjects:
 
 
 @dataclass(frozen=True)
+class PooledProposals:
+    """A video's proposals, with each distinct one pooled once."""
+
+    bounds: np.ndarray  # [proposals, 2] in snippets, repeats included
+    distinct: np.ndarray  # [proposals]: each one's row in `regions`
+    regions: dict[str, np.ndarray]  # by stream, [distinct, 3 * width]: left, inner and right
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(array.nbytes for array in (self.bounds, self.distinct, *self.regions.values()))
+
+
+@dataclass(frozen=True)
 class Sample:
     video: str
     timeline: Timeline
     streams: dict[str, np.ndarray]  # each [snippets, width]
     subjects: Subjects | None = None
     segments: Segments | None = None  # in seconds; None if the video is not annotated
+    labels: list[int] | None = None  # the classes that it contains
+    uncertain: np.ndarray | None = None  # [spans, 2] in seconds: where pseudo segments are not to be trusted
+    proposals: PooledProposals | None = None
 
     def with_streams(self, widths: dict[str, int]) -> "Sample":
         """The same channels, in order, cut into these streams."""

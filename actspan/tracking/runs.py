@@ -33,6 +33,7 @@ class Tracker:
         self._params = [Param(key, without_credentials(str(value))) for key, value in params.items()]
         self._tags = [RunTag(key, without_credentials(value)) for key, value in tags.items()]
         self._receipt = read_receipt(receipt_location, uri)
+        self._queued_steps = dict(self._receipt.delivered_steps)
         self._pending: deque[tuple[str, int, list[Metric]]] = deque()
         self._client: MlflowClient | None = None
         self._results: tuple[Mapping[str, float], Mapping[str, bytes]] | None = None
@@ -60,7 +61,8 @@ class Tracker:
 
     def log_step(self, stage: str, record: Mapping[str, float]) -> None:
         step, now_ms = int(record["step"]), _now_ms()
-        if step > self._receipt.delivered_steps.get(stage, 0):
+        if step > self._queued_steps.get(stage, 0):
+            self._queued_steps[stage] = step
             prefix = f"{stage}/" if stage else ""
             metrics = [
                 Metric(prefix + key, value, now_ms, step) for key, value in record.items() if key != "step"

@@ -4,17 +4,22 @@ from collections.abc import Mapping
 
 from actspan import storage
 from actspan.console import note
-from actspan.datasets.features import DEFAULT_STREAM
 from actspan.errors import ActspanError
 from actspan.evaluation.scores import ANY_ACTION
-from actspan.models import released
 from actspan.models.card import DEFAULT_THRESHOLD, ModelCard
+from actspan.models.foreign import ForeignWeights
+from actspan.models.supervised import released as actionformer
+from actspan.models.supervised.config import SupervisedConfig
+from actspan.models.weak import released as pmil
+from actspan.models.weak.config import TwoStageConfig
 from actspan.storage import Location
 from actspan.temporal.sample import FeatureSpec
 from actspan.workflows.evaluate import read_truth
 from actspan.workflows.model_store import network_with, save_model
-from actspan.workflows.recipe import build_recipe, requested_keys
+from actspan.workflows.recipe import SupervisedRecipe, build_recipe, part_of
+from actspan.workflows.recipe_files import requested_keys
 
+LAYOUTS = {"actionformer": actionformer, "pmil": pmil}
 USUAL_FPS = 30
 
 
@@ -26,34 +31,37 @@ def import_model(
     classes: Location | None = None,
     overrides: Mapping[str, object] | None = None,
 ) -> ModelCard:
-    """Turns a checkpoint from ActionFormer's code into a model.
+    """Turns a checkpoint from ActionFormer's or P-MIL's code into a model.
 
     Sizes come from the weights, and the rest from the recipe. `classes` is the annotation file that the
     checkpoint was trained on, whose `label_id`s order the class names.
     """
     keys = requested_keys(recipe, overrides)
-    if keys["method"] != "actionformer" or "released.stride_frames" not in keys:
+    if keys["method"] not in LAYOUTS or "released.stride_frames" not in keys:
         raise ActspanError(
             f"Recipe {recipe} does not describe a released checkpoint. Use actionformer-thumos14, "
-            "actionformer-activitynet13, or a recipe with one of them as its `base`."
+            "actionformer-activitynet13, pmil-thumos14, or a recipe with one of them as its `base`."
         )
     if storage.sizes(out):
         raise ActspanError(f"{out} is not empty. Give --out a new folder.")
-    theirs = released.read_checkpoint(storage.read(checkpoint), str(checkpoint))
+    layout = LAYOUTS[keys["method"]]
+    theirs = ForeignWeights.read(storage.read(checkpoint), str(checkpoint), layout.ENTRY)
     try:
-        weights = released.convert(theirs, str(checkpoint))
-        sizes, input_width, class_count = released.sizes(weights)
+        weights = layout.convert(theirs)
+        sizes, streams, class_count = layout.sizes(weights)
     except (RuntimeError, ValueError) as error:
         raise ActspanError(f"The weights in {checkpoint} do not fit each other: {error}.") from error
     settled = build_recipe(
         keys | {f"model.{key}": size for key, size in sizes.items()} | {"model.standardise": False}
     )
 
+    is_supervised = isinstance(settled, SupervisedRecipe)
+    is_agnostic = keys.get("model.class_agnostic", False)
     names = read_truth(classes).classes if classes else settled.released.classes or []
-    if settled.model.class_agnostic and not classes:
+    if is_agnostic and not classes:
         names = [ANY_ACTION]
     if len(names) != class_count:
-        if classes or settled.model.class_agnostic:
+        if classes or is_agnostic:
             raise ActspanError(
                 f"{checkpoint} has {class_count} classes, but {classes or recipe} has {len(names)}."
             )
@@ -65,11 +73,11 @@ def import_model(
     timing = settled.released.timing
     step_seconds = (timing.stride_frames or 0) / (timing.fps or USUAL_FPS)
     card = ModelCard(
-        architecture=settled.architecture,
+        architecture=part_of(settled, SupervisedConfig)
+        if is_supervised
+        else part_of(settled, TwoStageConfig, smil=None),
         classes=names,
-        features=FeatureSpec(
-            streams={DEFAULT_STREAM: input_width}, timing=timing, snippet_seconds=step_seconds
-        ),
+        features=FeatureSpec(streams=streams, timing=timing, snippet_seconds=step_seconds),
         score_threshold=DEFAULT_THRESHOLD,
     )
     save_model(out, card, network_with(card, weights, str(checkpoint)))

@@ -1,24 +1,45 @@
 """A model's folder: `model.safetensors`, then `config.json`, which vouches for it."""
 
 import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from safetensors import torch as safetensors
 from torch import Tensor, nn
 
 from actspan import storage
+from actspan.console import note
+from actspan.distributed.inference import without_answers
 from actspan.documents import read_document, write_document
 from actspan.errors import ActspanError
-from actspan.models.card import ModelCard
-from actspan.models.method import Method
-from actspan.models.supervised import Supervised
+from actspan.models.card import CARD, WEIGHTS, ModelCard
+from actspan.models.method import Detector
+from actspan.models.supervised.method import Supervised
+from actspan.models.weak.config import SmilConfig, TwoStageConfig
+from actspan.models.weak.smil import Smil
+from actspan.models.weak.two_stage import TwoStage
 from actspan.storage import Location
+from actspan.temporal.sample import Sample
+from actspan.temporal.segments import Segments
 from actspan.tracking.artifacts import model_folder
 
-WEIGHTS, CARD = "model.safetensors", "config.json"
+
+def detector_of(card: ModelCard, proposals: Mapping[str, Segments] | None = None) -> Detector:
+    """`proposals` stand in for a P-MIL model's own first stage."""
+    config, classes = card.architecture, len(card.classes)
+    if isinstance(config, TwoStageConfig):
+        return TwoStage(config, card.features, classes, proposals)
+    if isinstance(config, SmilConfig):
+        return Smil(config, card.features, classes)
+    return Supervised(config, card.features, classes)
 
 
-def method_of(card: ModelCard) -> Method:
-    return Supervised(card.architecture, card.features, len(card.classes))
+def revealed_to(card: ModelCard) -> Callable[[Sample], Sample]:
+    """What a model may know of the video that it predicts: nothing, but for the paper's upper bound."""
+    if isinstance(card.architecture, TwoStageConfig) and card.architecture.decode.scorer == "truth":
+        note("decode.scorer=truth scores proposals by the annotations: an upper bound, and not a prediction.")
+        return lambda sample: replace(sample, labels=None)
+    return without_answers
 
 
 def save_model(location: Location, card: ModelCard, network: nn.Module) -> None:
@@ -43,7 +64,7 @@ def load_model(location: Location) -> tuple[ModelCard, nn.Module]:
 
 
 def network_with(card: ModelCard, weights: dict[str, Tensor], source: str) -> nn.Module:
-    network = method_of(card).build_network()
+    network = detector_of(card).build_network()
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from actspan.console import note
 from actspan.datasets.annotations import Annotations, Video, read_annotations
 from actspan.datasets.boxes import FrameBoxes, parse_frame_size, read_boxes
-from actspan.datasets.features import DEFAULT_STREAM, STREAM_NAME, FeatureFolder, SampleReader
+from actspan.datasets.features import STREAM_NAME, FeatureFolder, SampleReader
 from actspan.datasets.shards import SUBJECT_MEMBERS
 from actspan.datasets.writer import SHARD_BYTES, DatasetWriter
 from actspan.documents import validated
 from actspan.errors import ActspanError, listing
 from actspan.storage import Location
-from actspan.temporal.sample import FeatureSpec, Sample
+from actspan.temporal.sample import DEFAULT_STREAM, FeatureSpec, Sample
 from actspan.temporal.timeline import Timing
 from actspan.workflows.inspect import DataSummary, inspect
 

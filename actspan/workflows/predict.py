@@ -1,6 +1,6 @@
 """`actspan predict`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -11,7 +11,7 @@ from actspan.datasets.annotations import Video
 from actspan.datasets.arrays import SUFFIXES
 from actspan.datasets.boxes import parse_frame_size
 from actspan.datasets.dataset import MANIFEST, PENDING_MANIFEST, Dataset
-from actspan.datasets.features import DEFAULT_STREAM, FeatureFolder, SampleReader
+from actspan.datasets.features import FeatureFolder, SampleReader
 from actspan.datasets.splits import subset_rows
 from actspan.datasets.stream import ordered_map
 from actspan.distributed.config import Precision
@@ -24,11 +24,15 @@ from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detections import Detections, require_known_suffix, write_detections
 from actspan.evaluation.scores import ANY_ACTION
 from actspan.models.card import ModelCard
+from actspan.schema import flattened
 from actspan.storage import Location
-from actspan.temporal.sample import FeatureSpec, Sample
+from actspan.temporal.sample import DEFAULT_STREAM, FeatureSpec, Sample
 from actspan.temporal.timeline import Timing
-from actspan.workflows.model_store import load_model, method_of
+from actspan.workflows.inputs import read_proposals, require_coverage
+from actspan.workflows.model_store import detector_of, load_model, revealed_to
 from actspan.workflows.pack import boxes_of
+from actspan.workflows.recipe import from_keys
+from actspan.workflows.recipe_files import place_key
 
 
 def predict(
@@ -40,13 +44,16 @@ def predict(
     boxes: Location | None = None,
     frame_size: str | None = None,
     class_scores: Location | None = None,
+    proposals: Sequence[Location] = (),
+    overrides: Mapping[str, object] | None = None,
     precision: Precision = "fp32",
     out: Location | None = None,
 ) -> Detections:
     """Detects actions in packed data, a feature file or a folder of them.
 
     `subset` is for packed data. `fps`, `boxes` and `frame_size` are for feature files, which are
-    otherwise taken to be like the model's training data.
+    otherwise taken to be like the model's training data. `proposals` are files from an outside first
+    stage, for P-MIL. `overrides` are `decode.*` keys of the model's recipe.
     """
     if out is not None:
         require_known_suffix(out)
@@ -56,9 +63,14 @@ def predict(
             "--subset is for packed data; --fps, --boxes and --frame-size are for feature files."
         )
     card, network = load_model(model)
+    card = _with_decoding(card, overrides or {})
+    if proposals and card.architecture.method != "pmil":
+        raise ActspanError(f"--proposals is for P-MIL, and {model} is {card.architecture.method}.")
+    outside = read_proposals(proposals, card.classes) if proposals else None
     ranks = Ranks(device=local_device())
+    dtype = compute_dtype(precision, ranks.device)
     predictor = Predictor(
-        method_of(card), network.to(ranks.device), ranks, compute_dtype(precision, ranks.device)
+        detector_of(card, outside), network.to(ranks.device), ranks, dtype, revealed_to(card)
     )
 
     if is_packed:
@@ -66,10 +78,12 @@ def predict(
         card.require_fit(dataset.manifest.features, str(source))
         dataset.require_shards()
         rows = np.arange(len(dataset)) if subset is None else subset_rows(dataset, subset)
+        require_coverage(outside, dataset.ids(rows))
         finish = _labeller(card, dataset.ids(rows), class_scores)
         found = predictor.detect_rows(dataset, rows, "Predicting")
     else:
         files = _feature_files(source, card.features)
+        require_coverage(outside, list(files))
         finish = _labeller(card, files, class_scores)
         read = _file_reader(card, files, fps, boxes, frame_size)
         found = {}
@@ -81,6 +95,13 @@ def predict(
     if out is not None:
         write_detections(detections, out)
     return detections
+
+
+def _with_decoding(card: ModelCard, overrides: Mapping[str, object]) -> ModelCard:
+    keys = flattened(card.architecture.model_dump())
+    known = [key for key in keys if "decode." in key]
+    keys |= {place_key(key, known, "The overrides"): value for key, value in overrides.items()}
+    return card.model_copy(update={"architecture": from_keys(type(card.architecture), keys, "The overrides")})
 
 
 def _labeller(

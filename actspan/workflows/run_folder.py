@@ -3,10 +3,10 @@
 from typing import Any
 
 from actspan import storage
-from actspan.datasets.dataset import Dataset
 from actspan.documents import read_document, write_document
 from actspan.errors import ActspanError, listing
 from actspan.schema import Versioned
+from actspan.workflows.job import Job
 from actspan.workflows.recipe import Keys, Recipe, build_recipe
 
 RECORD, RECIPE, METRICS, RECEIPT, MODEL = "run.json", "recipe.yaml", "metrics.json", "tracking.json", "model"
@@ -29,7 +29,7 @@ class RunMetrics(Versioned):
     test: dict[str, Any] | None
 
 
-def resumed_recipe(out: str, requested: Keys, dataset: Dataset) -> Recipe | None:
+def resumed_recipe(out: str, requested: Keys, fingerprint: str) -> Recipe | None:
     """The recipe of the run in `out`, or None if there is none yet. Other settings or data are refused."""
     if not storage.exists(storage.join(out, RECORD)):
         if foreign := [name for name in storage.sizes(out, depth=2) if not name.startswith(".")]:
@@ -38,26 +38,25 @@ def resumed_recipe(out: str, requested: Keys, dataset: Dataset) -> Recipe | None
             )
         return None
     record = read_document(RunRecord, storage.join(out, RECORD))
-    stored, unset = build_recipe(record.resolved).flat(), build_recipe({"method": requested["method"]}).flat()
-    differences = []
-    if record.data_fingerprint != dataset.manifest.fingerprint:
-        differences.append(
-            f"its data had fingerprint {record.data_fingerprint:.12}, not {dataset.manifest.fingerprint:.12}"
-        )
-    for key in sorted((record.requested.keys() | requested.keys()) - set(FREE_KEYS)):
-        wanted = requested.get(key, unset[key])
-        if wanted not in (stored[key], record.requested.get(key, stored[key])):
-            differences.append(f"{key} was {stored[key]}, and is now {requested.get(key, 'unset')}")
+    recipe = build_recipe(record.resolved)
+    stored, asked = recipe.flat(), build_recipe(requested).flat()
+    keys = record.requested.keys() | requested.keys() if asked["method"] == recipe.method else {"method"}
+    differences = [
+        f"{key} was {stored[key]}, and is now {requested.get(key, 'unset')}"
+        for key in sorted(keys)
+        if not key.endswith(FREE_KEYS)
+        and asked[key] not in (stored[key], record.requested.get(key, stored[key]))
+    ]
+    if record.data_fingerprint != fingerprint:
+        differences.append(f"its data had fingerprint {record.data_fingerprint:.12}, not {fingerprint:.12}")
     if differences:
         raise ActspanError(
             f"{out} holds another run: {'; '.join(differences)}. Choose another --out, or delete it."
         )
-    return build_recipe(stored | {key: requested.get(key, unset[key]) for key in FREE_KEYS})
+    return recipe.changed({key: value for key, value in asked.items() if key.endswith(FREE_KEYS)})
 
 
-def start_run(out: str, requested: Keys, recipe: Recipe, dataset: Dataset) -> None:
-    record = RunRecord(
-        data_fingerprint=dataset.manifest.fingerprint, requested=requested, resolved=recipe.flat()
-    )
-    write_document(storage.join(out, RECORD), record)
-    storage.write(storage.join(out, RECIPE), recipe.to_yaml())
+def start_run(job: Job) -> None:
+    record = RunRecord(data_fingerprint=job.fingerprint, requested=job.requested, resolved=job.resolved)
+    write_document(storage.join(job.out, RECORD), record)
+    storage.write(storage.join(job.out, RECIPE), job.recipe.to_yaml())

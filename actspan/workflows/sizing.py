@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from actspan.datasets.dataset import Dataset
-from actspan.workflows.recipe import Keys, Recipe
+from actspan.workflows.recipe import Keys, PetalWeakRecipe, PmilRecipe, Recipe, SmilRecipe, SupervisedRecipe
 
 MIN_STEPS = 700
 PASSES = 35
@@ -13,52 +13,105 @@ BATCH_SNIPPETS = 1024
 MAX_CROP_SNIPPETS = 2304
 BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
 
+MIL_BATCH, MIL_BASE_LR = 10, 1e-3
+MIL_MIN_STEPS, MIL_STEPS_PER_CLASS, MIL_PASSES = 1000, 20, 10
+MAX_SAMPLED_SNIPPETS = 500
+
+
+class _Sizer:
+    """Later choices follow earlier ones, whoever made them."""
+
+    def __init__(self, requested: Keys, dataset: Dataset, rows: np.ndarray) -> None:
+        self.requested, self.dataset, self.rows = requested, dataset, rows
+        self.features, self.snippets = dataset.manifest.features, dataset.column("snippets")[rows]
+        self.chosen: Keys = {}
+
+    def choose(self, key: str, value: float) -> float:
+        if key not in self.requested:
+            self.chosen[key] = value
+        return self.requested.get(key) or value
+
+    def supervised(self, recipe: SupervisedRecipe | PetalWeakRecipe) -> None:
+        snippets = (
+            np.full_like(self.snippets, recipe.model.resize_to) if recipe.model.resize_to else self.snippets
+        )
+        if isinstance(recipe, PetalWeakRecipe):  # It may not look at any segment.
+            longest_action, segment_counts = min(np.quantile(snippets, 0.9), 128), np.zeros_like(snippets)
+        else:
+            bounds, owners = self.dataset.flattened("segments", self.rows)
+            step_seconds = self.dataset.column("step_seconds")[self.rows] * self.snippets / snippets
+            longest_action = max(1.0, np.quantile((bounds[:, 1] - bounds[:, 0]) / step_seconds[owners], 0.99))
+            segment_counts = np.bincount(owners, minlength=len(snippets))
+
+        # The top level should reach from the middle of a long action to its ends in about 2 strides.
+        self.choose("model.levels", _within(math.ceil(math.log2(longest_action / 4)) + 1, 3, 10))
+        crop = self.choose(
+            "augment.crop_snippets", int(min(snippets.max(), max(MAX_CROP_SNIPPETS, 4 * longest_action)))
+        )
+        width = self.choose("model.width", self._width(snippets))
+        if recipe.method != "actionformer" and self.features.subject_stream:
+            plenty = snippets.sum() >= 100_000
+            self.choose("model.subject_depth", 8 if plenty else 2)
+            if not plenty:
+                self.choose(
+                    "model.subject_width",
+                    _within(self.features.streams[self.features.subject_stream], 64, 128),
+                )
+
+        clip_snippets = np.minimum(snippets, crop).mean()
+        usual_batch = min(len(snippets), _within(_power_of_two(BATCH_SNIPPETS / clip_snippets), 2, 16))
+        self._lr("", BASE_LR, width, self.choose("train.batch_size", usual_batch) / BASE_BATCH)
+        videos_to_see = max(MIN_STEPS * usual_batch, PASSES * snippets.sum() / clip_snippets)
+        self.choose("train.epochs", math.ceil(videos_to_see / len(snippets)))
+
+        self.choose("decode.caps_per_snippets", int(crop))
+        densest = (segment_counts * np.minimum(1, crop / snippets)).max()
+        self.choose("decode.max_detections", max(200, 4 * math.ceil(densest)))
+
+    def smil(self, prefix: str) -> None:
+        self.choose(
+            f"{prefix}augment.sampled_snippets",
+            int(min(np.quantile(self.snippets, 0.7), MAX_SAMPLED_SNIPPETS)),
+        )
+        self.choose(f"{prefix}model.attention_width", max(BASE_WIDTH // 2, int(self.mil(prefix)) // 2))
+
+    def mil(self, prefix: str) -> float:
+        width = self.choose(
+            f"{prefix}model.width",
+            max(self._width(self.snippets), min(512, _power_of_two(2 * len(self.dataset.manifest.classes)))),
+        )
+        usual_batch = min(len(self.rows), MIL_BATCH)
+        batch = self.choose(f"{prefix}train.batch_size", self.requested.get("train.batch_size", usual_batch))
+        self._lr(prefix, MIL_BASE_LR, width, batch / MIL_BATCH)
+        steps = max(MIL_MIN_STEPS, MIL_STEPS_PER_CLASS * len(self.dataset.manifest.classes))
+        self.choose(f"{prefix}train.epochs", max(MIL_PASSES, math.ceil(steps * usual_batch / len(self.rows))))
+        return width
+
+    def _width(self, snippets: np.ndarray) -> int:
+        return _within(_power_of_two(min(self.features.width / 4, snippets.sum() / 400)), BASE_WIDTH, 512)
+
+    def _lr(self, prefix: str, base_lr: float, width: float, relative_batch: float) -> None:
+        lr = base_lr * BASE_WIDTH / max(width, BASE_WIDTH) * math.sqrt(relative_batch)
+        self.choose(f"{prefix}train.lr", float(f"{lr:.2g}"))
+
 
 def sized_keys(recipe: Recipe, requested: Keys, dataset: Dataset, rows: np.ndarray) -> Keys:
-    """The keys that `requested` lacks. Later choices follow earlier ones, whoever made them."""
-    chosen: Keys = {}
-
-    def choose(key: str, value: float) -> float:
-        if key not in requested:
-            chosen[key] = value
-        return requested.get(key, value)
-
-    stored = dataset.column("snippets")[rows]
-    snippets = np.full_like(stored, recipe.model.resize_to) if recipe.model.resize_to else stored
-    bounds, owners = dataset.flattened("segments", rows)
-    step_seconds = dataset.column("step_seconds")[rows] * stored / snippets
-    longest_action = max(1.0, np.quantile((bounds[:, 1] - bounds[:, 0]) / step_seconds[owners], 0.99))
-
-    # The top level should reach from the middle of a long action to its ends in about 2 strides.
-    choose("model.levels", int(np.clip(math.ceil(math.log2(longest_action / 4)) + 1, 3, 10)))
-    crop = choose(
-        "augment.crop_snippets", int(min(snippets.max(), max(MAX_CROP_SNIPPETS, 4 * longest_action)))
-    )
-    clip_snippets = np.minimum(snippets, crop).mean()
-    features = dataset.manifest.features
-    width = choose(
-        "model.width", int(np.clip(_power_of_two(min(features.width / 4, snippets.sum() / 400)), 128, 512))
-    )
-    if recipe.method == "petal" and features.subject_stream:
-        plenty = snippets.sum() >= 100_000
-        choose("model.subject_depth", 8 if plenty else 2)
-        if not plenty:
-            choose("model.subject_width", int(np.clip(features.streams[features.subject_stream], 64, 128)))
-
-    usual_batch = min(len(rows), int(np.clip(_power_of_two(BATCH_SNIPPETS / clip_snippets), 2, 16)))
-    batch = choose("train.batch_size", usual_batch)
-    choose(
-        "train.lr",
-        float(f"{BASE_LR * BASE_WIDTH / max(width, BASE_WIDTH) * math.sqrt(batch / BASE_BATCH):.2g}"),
-    )
-    videos_to_see = max(MIN_STEPS * usual_batch, PASSES * snippets.sum() / clip_snippets)
-    choose("train.epochs", math.ceil(videos_to_see / len(rows)))
-
-    choose("decode.caps_per_snippets", int(crop))
-    densest = (np.bincount(owners, minlength=len(rows)) * np.minimum(1, crop / snippets)).max()
-    choose("decode.max_detections", max(200, 4 * math.ceil(densest)))
-    return chosen
+    """The keys that `requested` lacks."""
+    sizer = _Sizer(requested, dataset, rows)
+    if isinstance(recipe, PmilRecipe | PetalWeakRecipe):
+        if not (recipe.proposals or recipe.start_from):
+            sizer.smil("smil.")
+        sizer.mil("" if isinstance(recipe, PmilRecipe) else "pmil.")
+    if isinstance(recipe, SmilRecipe):
+        sizer.smil("")
+    elif not isinstance(recipe, PmilRecipe):
+        sizer.supervised(recipe)
+    return sizer.chosen
 
 
 def _power_of_two(value: float) -> int:
     return 2 ** max(0, round(math.log2(value)))
+
+
+def _within(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)

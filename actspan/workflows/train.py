@@ -1,7 +1,7 @@
 """`actspan train`: checks everything, sizes the recipe, and hands the job to the ranks."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from actspan import storage
@@ -11,13 +11,14 @@ from actspan.datasets.splits import HOLDOUT, Splits, split
 from actspan.distributed.launch import launch, under_launcher
 from actspan.documents import read_document
 from actspan.errors import ActspanError
-from actspan.evaluation.class_scores import read_class_scores
 from actspan.storage import Location
 from actspan.tracking import default_uri
 from actspan.tracking.receipt import Receipt, read_receipt
 from actspan.workflows import run_folder
-from actspan.workflows.job import Job
-from actspan.workflows.recipe import Keys, Recipe, build_recipe, requested_keys
+from actspan.workflows.inputs import check_inputs
+from actspan.workflows.job import Job, supervision_of
+from actspan.workflows.recipe import Keys, build_recipe
+from actspan.workflows.recipe_files import requested_keys
 from actspan.workflows.run_folder import RunMetrics
 from actspan.workflows.sizing import sized_keys
 
@@ -44,24 +45,39 @@ def train(
     *,
     nproc: int = 1,
     overrides: Mapping[str, object] | None = None,
+    proposals: Sequence[Location] = (),
     tracking_uri: str | None = None,
 ) -> TrainedRun:
     """Trains on `nproc` new processes, or as one rank if a launcher started this one. Resumes if it can.
 
     `overrides` are recipe keys, such as `{"train.lr": 3e-4}`.
+    `proposals` are files from an outside first stage, for P-MIL.
     """
     if nproc < 1 or (nproc > 1 and under_launcher()):
         raise ActspanError("--nproc must be at least 1, and is not for use under a launcher.")
-    requested = requested_keys(recipe, overrides)
+    outside = {"proposals": list(map(str, proposals))} if proposals else {}
+    requested = requested_keys(recipe, {**(overrides or {}), **outside})
     dataset = Dataset(data)
     dataset.require_shards()
-    earlier = run_folder.resumed_recipe(str(out), requested, dataset)
-    resolved = _resolve(earlier or build_recipe(requested), requested, dataset, is_new=earlier is None)
+    asked = build_recipe(requested)
+    splits = split(dataset, asked.data, supervision_of(asked))
+    fingerprint = check_inputs(asked, dataset, splits)
+    earlier = run_folder.resumed_recipe(str(out), requested, fingerprint)
+    sized = {} if earlier else sized_keys(asked, requested, dataset, splits.train)
+    resolved = (
+        (earlier or asked).changed(sized | {f"data.{key}": value for key, value in splits.names}).flat()
+    )
+    for key, size in resolved.items():
+        if key.endswith("train.batch_size") and key in requested and size > len(splits.train):
+            raise ActspanError(f"{key} is {size}, but only {len(splits.train)} videos train.")
+    if os.environ.get("RANK", "0") == "0":
+        _announce(splits, sized)
     job = Job(
         data=str(data),
         out=str(out),
         requested=requested,
-        recipe=resolved,
+        resolved=resolved,
+        fingerprint=fingerprint,
         tracking_uri=tracking_uri or default_uri(),
     )
 
@@ -80,28 +96,6 @@ def train(
     return TrainedRun(
         storage.join(out, run_folder.MODEL), metrics, read_receipt(receipt_location, job.tracking_uri)
     )
-
-
-def _resolve(recipe: Recipe, requested: Keys, dataset: Dataset, is_new: bool) -> Recipe:
-    if recipe.method == "petal" and dataset.manifest.features.subject_stream is None:
-        raise ActspanError(
-            f"PETAL needs subjects, and {dataset.location} has none. Pack spatial maps with --boxes, "
-            "or train `actionformer`."
-        )
-    splits = split(dataset, recipe.data)
-    sized = sized_keys(recipe, requested, dataset, splits.train) if is_new else {}
-    subsets = {f"data.{role}": name for role, name in splits.names}
-    recipe = build_recipe(recipe.flat() | sized | subsets)
-    if recipe.train.batch_size > len(splits.train):
-        raise ActspanError(
-            f"train.batch_size is {recipe.train.batch_size}, but only {len(splits.train)} videos train."
-        )
-    if recipe.evaluate.class_scores:
-        videos = dataset.ids([*splits.validation, *splits.test])
-        read_class_scores(recipe.evaluate.class_scores, videos, dataset.manifest.classes)
-    if os.environ.get("RANK", "0") == "0":
-        _announce(splits, sized)
-    return recipe
 
 
 def _announce(splits: Splits, sized: Keys) -> None:

@@ -5,21 +5,17 @@ import pytest
 
 from actspan.datasets import stream
 from actspan.datasets.dataset import Dataset
-from actspan.datasets.plan import Plan, deal
+from actspan.datasets.plan import Plan, deal, plan_for
 from actspan.datasets.splits import DataConfig, split
 from actspan.errors import ActspanError
 
 
 def test_an_epoch_visits_each_video_at_most_once_in_an_order_of_its_own():
     plan = Plan(np.arange(100, 123), batch_size=5, seed=3)
-    epochs = [
-        np.concatenate([plan.batch(step) for step in range(first, first + 4)]).tolist() for first in (0, 4)
-    ]
+    epochs = [np.ravel([plan.groups(step) for step in range(first, first + 4)]).tolist() for first in (0, 4)]
     assert [len(set(epoch)) for epoch in epochs] == [20, 20]
     assert epochs[0] != epochs[1]
-    assert (
-        Plan(plan.rows, 5, 3).batch(6).tolist() == epochs[1][10:15] != Plan(plan.rows, 5, 4).batch(6).tolist()
-    )
+    assert Plan(plan.rows, 5, 3).groups(6) == plan.groups(6) != Plan(plan.rows, 5, 4).groups(6)
     assert len({plan.random(step, slot).random() for step in range(9) for slot in range(5)}) == 45
 
 
@@ -85,3 +81,20 @@ def test_the_holdout_is_stable_and_leaves_each_class_a_video(inputs, tmp_path):
 def test_wrong_subsets_are_refused(packed, keys, message):
     with pytest.raises(ActspanError, match=message):
         split(Dataset(packed), DataConfig(**keys))
+
+
+def test_pairs_share_a_class_and_a_class_with_one_video_is_never_paired(inputs, tmp_path):
+    for number, entry in enumerate(inputs.database.values()):
+        entry.update(annotations=None, labels=[["a", "b"][number % 2] if number else "alone"])
+    inputs.pack(tmp_path / "data")
+    plan = plan_for(Dataset(tmp_path / "data"), np.arange(12), batch_size=10, seed=0, pairs=3)
+    for step in range(50):
+        groups = plan.groups(step)
+        assert list(map(len, groups)) == [2, 2, 2, 1, 1, 1, 1]
+        assert all(
+            first != second and first % 2 == second % 2 and first * second for first, second in groups[:3]
+        )
+    assert list(map(len, plan_for(Dataset(tmp_path / "data"), np.arange(3), 2, 0, pairs=1).groups(0))) == [
+        1,
+        1,
+    ]

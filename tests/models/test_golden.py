@@ -7,10 +7,12 @@ import pytest
 import torch
 
 import actspan
-from actspan.models import layout, released
+from actspan.models.foreign import ForeignWeights
+from actspan.models.supervised import layout, released
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
-from actspan.workflows.model_store import load_model, method_of
+from actspan.workflows.model_store import detector_of, load_model
+from tests.making import draws
 from tests.shared import shared
 
 AS_RECORDED = {"model.drop_path": 0, "augment.min_crop_ratio": 1}
@@ -24,12 +26,12 @@ class Golden:
     def __init__(self, name, folder):
         self.recorded = np.load(shared("golden", f"actionformer_{name}.npz"))
         checkpoint = shared("golden", f"actionformer_{name}.pth.tar")
-        self.released = released.read_checkpoint(checkpoint.read_bytes(), name)
+        self.released = ForeignWeights.read(checkpoint.read_bytes(), name, released.ENTRY).unused
         recipe, keys = SETTINGS[name]
         self.model = folder / "model"
         actspan.import_model(checkpoint, recipe, self.model, overrides=AS_RECORDED | keys)
         card, self.network = load_model(self.model)
-        self.method, self.timing = method_of(card), card.features.timing
+        self.method, self.timing = detector_of(card), card.features.timing
         self.samples = []
         for video in sorted({key.split("/")[0] for key in self.recorded if key.startswith("v")}):
             features = self.recorded[f"{video}/features"]
@@ -57,9 +59,9 @@ def test_outputs(golden):
 
 
 def test_losses_and_gradients(golden):
-    batch = golden.method.training_batch(golden.samples, [np.random.default_rng(0)] * len(golden.samples))
+    batch = golden.method.training_batch(draws(golden.samples))
     objective = golden.method.build_objective()
-    objective.begin_step(batch.counts)
+    objective.begin_step(batch.counts, 0)
     terms = objective(golden.network(batch.inputs), batch.targets)
     total = sum(terms.values())
     total.backward()
@@ -77,7 +79,7 @@ def test_losses_and_gradients(golden):
     recorded |= {
         key[5:]: torch.from_numpy(golden.recorded[key]) for key in golden.recorded if key.startswith("grad/")
     }
-    expected = released.convert(recorded, "gradients")
+    expected = released.convert(ForeignWeights(recorded, "gradients"))
     compared = 0
     for name, parameter in golden.network.named_parameters():
         known = ~expected[name].isnan()

@@ -3,12 +3,13 @@ import pytest
 import torch
 from torch import nn
 
-from actspan.models import layout
-from actspan.models.subject_attention import SubjectAttention, subject_rows
-from actspan.models.supervised import Supervised
+from actspan.models.supervised import layout
+from actspan.models.supervised.method import Supervised
+from actspan.models.supervised.subject_attention import SubjectAttention, subject_rows
 from actspan.temporal.sample import FeatureSpec
-from actspan.workflows.recipe import build_recipe, requested_keys
-from tests.making import TIMING, random_sample, small_method
+from actspan.workflows.recipe import build_recipe
+from actspan.workflows.recipe_files import requested_keys
+from tests.making import TIMING, draws, random_sample, small_method
 
 
 def scrambled(network):
@@ -22,7 +23,7 @@ def scrambled(network):
 
 
 def gradients(method, network, samples, dtype=torch.float32):
-    batch = method.training_batch(samples, [np.random.default_rng(i) for i in range(len(samples))])
+    batch = method.training_batch(draws(samples))
     loss = sum(method.build_objective()(network(batch.inputs, dtype), batch.targets).values())
     return dict(
         zip(dict(network.named_parameters()), torch.autograd.grad(loss, network.parameters()), strict=True)
@@ -99,7 +100,7 @@ def test_training_regresses_the_positive_points_as_prediction_would(head_convolu
     network = scrambled(method.build_network())
     network.detector.regressor.output.bias.data += 5  # clear of the ReLU
     samples = [random_sample(random, snippets) for snippets in (200, 3, 9, 40, 1, 77)]
-    batch = method.training_batch(samples, [random] * len(samples))
+    batch = method.training_batch(draws(samples))
     everywhere = network(method.prediction_inputs(samples)).offsets
     assert 0 < len(batch.targets.positives) < len(everywhere) / 10
     torch.testing.assert_close(network(batch.inputs).offsets, everywhere[batch.targets.positives])
@@ -141,7 +142,5 @@ def test_standardising_undoes_any_offset_and_scale():
 def test_published_recipes_have_the_published_number_of_parameters(recipe, inputs, classes, published):
     features = FeatureSpec(streams={"x": inputs}, timing=TIMING, snippet_seconds=1)
     with torch.device("meta"):
-        network = Supervised(
-            build_recipe(requested_keys(recipe)).architecture, features, classes
-        ).build_network()
+        network = Supervised(build_recipe(requested_keys(recipe)), features, classes).build_network()
     assert sum(parameter.numel() for parameter in network.parameters()) == published

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from actspan.models import layout
-from actspan.models.clips import clip_of
-from actspan.models.config import AugmentConfig, DecodeConfig, ModelConfig
-from actspan.models.decode import decode_video
-from actspan.models.losses import iou_loss
-from actspan.models.targets import assign_targets
+from actspan.models.supervised import layout
+from actspan.models.supervised.clips import clip_of
+from actspan.models.supervised.config import AugmentConfig, DecodeConfig, ModelConfig
+from actspan.models.supervised.decode import decode_video
+from actspan.models.supervised.losses import iou_loss
+from actspan.models.supervised.targets import assign_targets
 from actspan.temporal.segments import Segments
 from tests.making import TIMING, random_sample
 
@@ -97,3 +97,12 @@ def test_the_caps_grow_with_the_video():
     outputs = [probabilities], [np.ones((50_000, 2), np.float32)], timeline
     assert len(decode_video(*outputs, DecodeConfig())) == 200
     assert len(decode_video(*outputs, DecodeConfig(caps_per_snippets=1000))) == 5000
+
+
+def test_uncertain_spans_hide_edges_and_background_and_scores_weigh_positives():
+    segments = [Segments.of([[2, 7]], [0], [0.5]), Segments.of([], [])]
+    targets = assign_targets(
+        segments, np.array([[10, 4]]), 1, [np.array([[5.5, 8.5]]), np.array([[-1, 0.5]])]
+    )
+    assert targets.weights.tolist() == [1, 1, 1, 1, 0.5, 0.5, 0, 0, 0, 1, 0, 1, 1, 1]
+    assert targets.known_edges.tolist() == [[True, False]] * 2

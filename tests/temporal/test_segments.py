@@ -41,6 +41,18 @@ def test_soft_nms_matches_the_plain_loop(seed, per_class):
     )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_negative_scores_decay_towards_zero(seed):
+    candidates = random_segments(np.random.default_rng(seed), 40)
+    candidates = Segments.of(candidates.bounds, [0] * 40, candidates.scores - 0.6)
+    scores, left = candidates.scores.copy(), list(range(40))
+    while left:
+        best = left.pop(scores[left].argmax())
+        scores[left] *= np.exp(-(tiou(candidates.bounds[best], candidates.bounds[left]) ** 2) / 0.3)
+    kept = soft_nms(candidates, sigma=0.3, min_score=-np.inf, max_count=40)
+    np.testing.assert_allclose(kept.scores, np.sort(scores)[::-1])
+
+
 def test_two_classes_on_the_same_bounds_both_survive():
     kept = soft_nms(Segments.of([[1, 4], [1, 4]], [0, 1], [0.9, 0.8]), sigma=0.5, min_score=0.01, max_count=9)
     assert kept.scores.tolist() == [0.9, 0.8]

@@ -5,7 +5,8 @@ import pytest
 from actspan import ActspanError
 from actspan.datasets.dataset import Dataset
 from actspan.distributed.config import TrainConfig
-from actspan.workflows.recipe import build_recipe, built_in_names, requested_keys
+from actspan.workflows.recipe import build_recipe
+from actspan.workflows.recipe_files import built_in_names, requested_keys
 from actspan.workflows.sizing import sized_keys
 
 
@@ -59,7 +60,7 @@ def test_files_inherit_and_overrides_win(tmp_path):
         ("a: &a [1]\nb: [*a, *a]", "aliases"),
         ("base: r.yaml", "circle"),
         ("base: pteal", "neither a file nor one of"),
-        ("seed: 1", "method: Field required"),
+        ("seed: 1", "needs a `base`, or a `method`"),
         ("- petal", "not a recipe"),
     ],
 )
@@ -80,3 +81,13 @@ def test_the_published_schedule():
 def test_the_default_average_forgets_the_first_weights():
     assert math.prod(TrainConfig().ema_decay_at(step) for step in range(20)) < 1e-6
     assert TrainConfig().ema_decay_at(100_000) == 0.999
+
+
+def test_a_key_goes_to_the_last_stage_that_has_it():
+    recipe = build_recipe(
+        requested_keys("petal-weak", {"loss.lambda_irc": 1, "loss.lambda_guide": 0, "model.width": 32})
+    )
+    assert (recipe.pmil.loss.lambda_irc, recipe.smil.loss.lambda_guide) == (1, 0)
+    assert (recipe.model.width, recipe.pmil.model.width) == (32, None)
+    with pytest.raises(ActspanError, match=r"unknown key 'loss.lambda_irc'"):
+        requested_keys("petal", {"loss.lambda_irc": 1})

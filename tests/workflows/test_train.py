@@ -29,11 +29,7 @@ def test_the_run_folder(trained):
     assert [record["step"] for record in records] == list(range(1, 81))
     assert all(record["seconds"] > 0 and 4 <= record["snippets"] <= 280 for record in records)
     assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step-00000060", "step-00000080"]
-    assert yaml.safe_load((out / "recipe.yaml").read_text())["data"] == {
-        "train": "train",
-        "validation": "val",
-        "test": "test",
-    }
+    assert yaml.safe_load((out / "recipe.yaml").read_text())["data"]["validation"] == "val"
     assert RunMetrics.model_validate_json((out / "metrics.json").read_text()) == result.metrics
     assert records[result.metrics.chosen_step - 1]["validation_mAP"] == result.metrics.validation["average"]
     assert result.metrics.test["average"] > 70

@@ -1,8 +1,4 @@
-"""Where each row lives in a batch without padding.
-
-A batch is its sequences' rows end to end. A few filler rows at the end round the total up to one of
-a small set of sizes, because kernels are generated and cached per shape. Real rows never read them.
-"""
+"""Where each row lives in a batch without padding: its sequences' rows end to end, then filler."""
 
 from typing import NamedTuple
 
@@ -10,11 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actspan.models.config import ModelConfig
+from actspan.models.rows import BLOCK_ROWS, rounded_rows, with_filler
+from actspan.models.supervised.config import ModelConfig
 from actspan.temporal.segments import positions_within, starts_of
-
-BLOCK_ROWS = 32
-SIZES_PER_DOUBLING = 16
 
 
 class Spacing(NamedTuple):
@@ -58,11 +52,6 @@ class Pyramid(NamedTuple):
     regressed: HeadRows
 
 
-def rounded_rows(rows: int) -> int:
-    unit = max(BLOCK_ROWS, 2 ** int(rows).bit_length() // (2 * SIZES_PER_DOUBLING))
-    return max(1, -(-int(rows) // unit)) * unit
-
-
 def level_lengths(lengths: np.ndarray, levels: int) -> np.ndarray:
     """[levels, videos]. Each level keeps the even positions of the one below."""
     return -(-lengths[None] // 2 ** np.arange(levels)[:, None])
@@ -97,10 +86,6 @@ def pyramid(lengths: np.ndarray, config: ModelConfig, regressed_points: np.ndarr
     if regressed_points is not None:
         regressed = _head_rows(all_lengths, regressed_points, reach=config.head_convolutions)
     return Pyramid(tuple(levels), with_filler(positions_within(lengths)), classified, regressed)
-
-
-def with_filler(rows: np.ndarray, filler: int = 0) -> Tensor:
-    return torch.from_numpy(np.append(rows, np.full(rounded_rows(len(rows)) - len(rows), filler)))
 
 
 def _head_rows(all_lengths: np.ndarray, points: np.ndarray, reach: int) -> HeadRows:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actspan.models.config import AugmentConfig, ModelConfig
+from actspan.models.supervised.config import AugmentConfig, ModelConfig
 from actspan.temporal.sample import Sample, Subjects
 from actspan.temporal.segments import Segments
 from actspan.temporal.timeline import Timeline
@@ -18,7 +18,8 @@ class Clip:
     snippets: int
     streams: dict[str, np.ndarray]  # each [snippets, width]
     subjects: Subjects | None
-    segments: Segments  # grid positions
+    segments: Segments  # grid positions; scores weigh their losses
+    uncertain: np.ndarray  # [spans, 2] grid positions
 
 
 def model_timeline(timeline: Timeline, config: ModelConfig) -> Timeline:
@@ -32,7 +33,7 @@ def clip_of(
     timeline = model_timeline(sample.timeline, config)
     segments = sample.segments or Segments.of([], [])
     labels = np.zeros_like(segments.labels) if config.class_agnostic else segments.labels
-    segments = Segments.of(timeline.to_grid(segments.bounds), labels)
+    segments = Segments.of(timeline.to_grid(segments.bounds), labels, segments.scores)
 
     start, snippets = 0, timeline.snippets
     if random is not None:
@@ -49,7 +50,8 @@ def clip_of(
         streams = {name: _interpolate(rows, sources) for name, rows in sample.streams.items()}
         chosen = np.rint(sources).astype(np.int64)  # People cannot be blended: take the nearest snippet's.
     subjects = sample.subjects.take(chosen, config.subjects) if sample.subjects else None
-    return Clip(snippets, streams, subjects, segments)
+    uncertain = np.zeros((0, 2)) if sample.uncertain is None else timeline.to_grid(sample.uncertain) - start
+    return Clip(snippets, streams, subjects, segments, uncertain)
 
 
 def _draw_crop(

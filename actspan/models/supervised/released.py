@@ -1,44 +1,25 @@
 """Reads the checkpoints that ActionFormer's authors release."""
 
-import io
 import re
 
 import torch
 from torch import Tensor
 
-from actspan.errors import ActspanError, listing
-from actspan.models.actionformer import STEM_BLOCKS
+from actspan.models.foreign import ForeignWeights
+from actspan.models.supervised.actionformer import STEM_BLOCKS
+from actspan.temporal.sample import DEFAULT_STREAM
 
+ENTRY = "state_dict_ema"  # The authors evaluate the averaged weights.
 PROJECTIONS = ("query", "key", "value")
 
 
-def read_checkpoint(content: bytes, name: str) -> dict[str, Tensor]:
-    """The averaged weights, which the authors evaluate. Nothing in the file can run code."""
-    try:
-        checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises many kinds, and its messages suggest loading unsafely.
-        raise ActspanError(
-            f"{name} is not a PyTorch checkpoint of tensors and plain values only. "
-            "It is damaged, or holds objects that could run code."
-        ) from error
-    weights = checkpoint.get("state_dict_ema") if isinstance(checkpoint, dict) else None
-    if not isinstance(weights, dict) or not all(isinstance(value, Tensor) for value in weights.values()):
-        raise ActspanError(f"{name} has no 'state_dict_ema', so it is not in ActionFormer's released layout.")
-    return {str(key).removeprefix("module."): value.float() for key, value in weights.items()}
-
-
-def convert(released: dict[str, Tensor], name: str) -> dict[str, Tensor]:
-    """The same weights under `Localizer`'s names and shapes. Each must be present, and each is used."""
-    unused = dict(released)
+def convert(released: ForeignWeights) -> dict[str, Tensor]:
+    """The same weights under `Localizer`'s names and shapes."""
+    keys, take = list(released.unused), released.take
     converted: dict[str, Tensor] = {}
 
-    def take(key: str) -> Tensor:
-        if key not in unused:
-            raise ActspanError(f"{name} lacks the weight {key!r}.")
-        return unused.pop(key)
-
     def count(pattern: str) -> int:
-        return 1 + max((int(found[1]) for key in released if (found := re.match(pattern, key))), default=-1)
+        return 1 + max((int(found[1]) for key in keys if (found := re.match(pattern, key))), default=-1)
 
     def norm(ours: str, theirs: str) -> None:
         for part in ("weight", "bias"):
@@ -86,15 +67,12 @@ def convert(released: dict[str, Tensor], name: str) -> dict[str, Tensor]:
         converted[f"{ours}.output.weight"] = take(f"{theirs}.{output}.conv.weight").mT
         converted[f"{ours}.output.bias"] = take(f"{theirs}.{output}.conv.bias")
     converted["level_scales"] = torch.stack([take(f"reg_head.scale.{i}.scale") for i in range(levels)])
-    if unused:
-        raise ActspanError(
-            f"{name} has weights for layers that actspan does not build: {listing(unused, 3)}."
-        )
+    released.require_all_taken()
     return {f"detector.{key}": value.contiguous() for key, value in converted.items()}
 
 
-def sizes(weights: dict[str, Tensor]) -> tuple[dict[str, int], int, int]:
-    """What converted weights imply: `model.*` keys, the input width and the number of classes."""
+def sizes(weights: dict[str, Tensor]) -> tuple[dict[str, int], dict[str, int], int]:
+    """What converted weights imply: `model.*` keys, the stream's width and the number of classes."""
     width, _, inputs = weights["detector.embedding.convolutions.0.weight"].shape
     tower_depth = sum(key.startswith("detector.classifier.tower.convolutions.") for key in weights)
     keys = {
@@ -102,4 +80,4 @@ def sizes(weights: dict[str, Tensor]) -> tuple[dict[str, int], int, int]:
         "levels": len(weights["detector.level_scales"]),
         "head_convolutions": tower_depth + 1,
     }
-    return keys, inputs, len(weights["detector.classifier.output.bias"])
+    return keys, {DEFAULT_STREAM: inputs}, len(weights["detector.classifier.output.bias"])

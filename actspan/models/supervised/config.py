@@ -4,12 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from actspan.schema import Strict
+from actspan.schema import Fraction, Ratio, Strict
 from actspan.temporal.sample import MAX_SUBJECTS
-
-MethodName = Literal["actionformer", "petal"]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Ratio = Annotated[float, Field(gt=0, le=1)]
 
 
 class ModelConfig(Strict):
@@ -62,8 +58,8 @@ class DecodeConfig(Strict):
     caps_per_snippets: PositiveInt | None = None  # None: both caps hold per video, however long
 
 
-class MethodConfig(Strict):
-    method: MethodName
+class SupervisedConfig(Strict):
+    method: Literal["actionformer", "petal"]
     model: ModelConfig = ModelConfig()
     augment: AugmentConfig = AugmentConfig()
     loss: LossConfig = LossConfig()

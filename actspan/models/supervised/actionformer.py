@@ -10,10 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from actspan.models import layers
-from actspan.models.config import ModelConfig
-from actspan.models.layers import Convolution, FeedForward, Linear, Norm, spread
-from actspan.models.layout import HeadRows, Level, Pyramid, Spacing
+from actspan.models.layers import FeedForward, Linear, Norm, uniform_weight
+from actspan.models.supervised import ragged
+from actspan.models.supervised.config import ModelConfig
+from actspan.models.supervised.layout import HeadRows, Level, Pyramid, Spacing
+from actspan.models.supervised.ragged import Convolution, spread
 
 STEM_BLOCKS = 2
 INITIAL_BRANCH_SCALE = 1e-4
@@ -51,10 +52,10 @@ class TemporalAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.depthwise_weight = layers.uniform_weight(3, width, 3, 1, fan_in=3)
+        self.depthwise_weight = uniform_weight(3, width, 3, 1, fan_in=3)
         self.norm_gain = nn.Parameter(torch.ones(3, width))
         self.norm_bias = nn.Parameter(torch.zeros(3, width))
-        self.weight = layers.uniform_weight(3, width, width, fan_in=width)
+        self.weight = uniform_weight(3, width, width, fan_in=width)
         self.bias = nn.Parameter(torch.zeros(3, width))
         self.output = Linear(width, width)
 
@@ -69,11 +70,11 @@ class TemporalAttention(nn.Module):
         )
         projected = []
         for depthwise, norm_gain, norm_bias, weight, bias in zip(*stacked, strict=True):
-            rows = layers.convolve(slots, level.spacing, depthwise).float()
+            rows = ragged.convolve(slots, level.spacing, depthwise).float()
             rows = nn.functional.layer_norm(rows, norm_gain.shape, norm_gain, norm_bias).to(dtype)
             projected.append(nn.functional.linear(rows, weight, bias))
         queries, keys, values = projected
-        return self.output(layers.banded_attention(queries, keys, values, level.band, self.heads))
+        return self.output(ragged.banded_attention(queries, keys, values, level.band, self.heads))
 
 
 class Block(nn.Module):
@@ -106,7 +107,7 @@ class Block(nn.Module):
             edge = self.attention_norm.bias if edge is None else self.attention_norm(edge)
         attended = self.attention(spread(normed, level.spacing, edge), level)
         if level.spacing.stride > 1:
-            rows = layers.max_pool(rows, level.spacing, sees_zero_at_right=self.padded)
+            rows = ragged.max_pool(rows, level.spacing, sees_zero_at_right=self.padded)
         rows = add(rows, attended, 0)
         return add(rows, self.feed_forward(self.feed_forward_norm(rows, dtype)), 1)
 

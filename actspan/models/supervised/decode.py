@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from actspan.models.config import DecodeConfig
+from actspan.models.supervised.config import DecodeConfig
 from actspan.temporal.nms import soft_nms
 from actspan.temporal.segments import Segments, join_segments
 from actspan.temporal.timeline import Timeline

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from actspan.models import layout
-from actspan.models.layers import FeedForward, Linear, Norm, banded_attention
+from actspan.models.layers import FeedForward, Linear, Norm
+from actspan.models.rows import rounded_rows, with_filler
+from actspan.models.supervised import layout
+from actspan.models.supervised.ragged import banded_attention
 from actspan.temporal.segments import positions_within, starts_of
 
 CHANNELS_PER_HEAD = 64
@@ -27,11 +29,11 @@ def subject_rows(
 ) -> SubjectRows:
     """Interleaves scenes [snippets, width] with their `counts` of subject tokens [subjects, width]."""
     lengths = counts + 1
-    rows = np.zeros((layout.rounded_rows(lengths.sum()), scenes.shape[1]), np.result_type(scenes, tokens))
+    rows = np.zeros((rounded_rows(lengths.sum()), scenes.shape[1]), np.result_type(scenes, tokens))
     rows[starts_of(lengths)] = scenes
     rows[np.flatnonzero(positions_within(lengths))] = tokens
     return SubjectRows(
-        torch.from_numpy(rows), layout.band(lengths, max_subjects), layout.with_filler(starts_of(lengths))
+        torch.from_numpy(rows), layout.band(lengths, max_subjects), with_filler(starts_of(lengths))
     )
 
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from actspan.models.actionformer import PointOutputs
-from actspan.models.config import LossConfig
 from actspan.models.method import Objective
-from actspan.models.targets import Targets
+from actspan.models.supervised.actionformer import PointOutputs
+from actspan.models.supervised.config import LossConfig
+from actspan.models.supervised.targets import Targets
 
 FOCAL_ALPHA = 0.25
 NORMALISER_MOMENTUM = 0.9
@@ -21,36 +21,32 @@ class DetectionLoss(Objective):
         self.config = config
         self.register_buffer("normaliser", torch.tensor(config.initial_normaliser))
 
-    def begin_step(self, counts: Tensor) -> None:
+    def begin_step(self, counts: Tensor, progress: float) -> None:
         (positives,) = counts
         self.normaliser.lerp_(positives.clamp(min=1).float(), 1 - NORMALISER_MOMENTUM)
 
     def forward(self, outputs: PointOutputs, targets: Targets) -> dict[str, Tensor]:
         smoothing = self.config.label_smoothing
         classes = targets.classes * (1 - smoothing) + smoothing / (targets.classes.shape[1] + 1)
-        regression = iou_loss(
-            outputs.offsets, targets.offsets, with_distance=self.config.regression == "diou"
-        )
-        return {
-            "focal": focal_loss(outputs.logits, classes) / self.normaliser,
-            "regression": self.config.lambda_regression * regression / self.normaliser,
-        }
+        offsets = torch.where(targets.known_edges, outputs.offsets, targets.offsets)
+        regression = iou_loss(offsets, targets.offsets, with_distance=self.config.regression == "diou")
+        regression = self.config.lambda_regression * regression @ targets.weights[targets.positives]
+        focal = focal_loss(outputs.logits, classes).sum(1) @ targets.weights
+        return {"focal": focal / self.normaliser, "regression": regression / self.normaliser}
 
 
 def focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Summed, with a focusing exponent of 2."""
+    """For each logit, with a focusing exponent of 2."""
     miss = torch.lerp(targets, 1 - targets, logits.sigmoid())
     alpha = (1 - FOCAL_ALPHA) + (2 * FOCAL_ALPHA - 1) * targets
-    return (
-        alpha * miss**2 * functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    ).sum()
+    return alpha * miss**2 * functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
 
 def iou_loss(offsets: Tensor, targets: Tensor, with_distance: bool) -> Tensor:
-    """Summed DIoU of offsets [points, 2]. Without the distance it is GIoU, as both contain their point."""
+    """The DIoU loss of offsets [points, 2]. Without the distance it is GIoU: both hold their point."""
     hull = torch.maximum(offsets, targets).sum(1).clamp(min=1e-8)
     loss = 1 - torch.minimum(offsets, targets).sum(1) / hull
     if with_distance:
         error = offsets - targets
         loss = loss + ((error[:, 1] - error[:, 0]) / 2 / hull) ** 2
-    return loss.sum()
+    return loss

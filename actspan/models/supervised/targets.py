@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actspan.temporal.segments import Segments, join_segments, starts_of
+from actspan.temporal.segments import Segments, join_segments, overlap_ranges, positions_within, starts_of
 
 CENTRE_RADIUS_STRIDES = 1.5
 # A level answers for distances of 2 to 4 of its strides; the lowest and highest take the rest too.
@@ -19,10 +19,20 @@ class Targets(NamedTuple):
     classes: Tensor  # [points, classes], multi-hot
     positives: Tensor  # [positives]: the points that have a segment
     offsets: Tensor  # [positives, 2], in strides of the point's level
+    weights: Tensor  # [points]: a positive's is its segment's score
+    known_edges: Tensor  # [positives, 2] bool
 
 
-def assign_targets(segments: Sequence[Segments], level_lengths: np.ndarray, classes: int) -> Targets:
-    """`segments` has each video's, on its grid; `level_lengths` is [levels, videos]."""
+def assign_targets(
+    segments: Sequence[Segments],
+    level_lengths: np.ndarray,
+    classes: int,
+    uncertain: Sequence[np.ndarray] = (),
+) -> Targets:
+    """`segments` has each video's, on its grid; `level_lengths` is [levels, videos].
+
+    Within a video's `uncertain` spans [spans, 2], neither edges nor background are trained.
+    """
     joined = join_segments(list(segments))
     videos = np.repeat(np.arange(len(segments)), [len(own) for own in segments])
     levels = len(level_lengths)
@@ -57,4 +67,21 @@ def assign_targets(segments: Sequence[Segments], level_lengths: np.ndarray, clas
     hot = np.zeros((level_lengths.sum(), classes), np.float32)
     hot[points[as_short], joined.labels[segment[as_short]]] = 1
     offsets = np.stack([to_start[qualifies], to_end[qualifies]], axis=1)[shortest]
-    return Targets(torch.from_numpy(hot), torch.from_numpy(positives), torch.from_numpy(offsets))
+
+    weights, known_edges = np.ones(len(hot), np.float32), np.ones((len(joined), 2), bool)
+    if any(map(len, uncertain)):
+        point_levels, point_videos = np.divmod(
+            np.repeat(np.arange(level_lengths.size), level_lengths.ravel()), len(segments)
+        )
+        weights[
+            _within(uncertain, point_videos, positions_within(level_lengths.ravel()) * 2**point_levels)
+        ] = 0
+        known_edges = ~_within(uncertain, np.repeat(videos, 2), joined.bounds.ravel()).reshape(-1, 2)
+    weights[positives] = joined.scores[segment[shortest]]
+    return Targets(*map(torch.from_numpy, (hot, positives, offsets, weights, known_edges[segment[shortest]])))
+
+
+def _within(spans: Sequence[np.ndarray], videos: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    span_videos = np.repeat(np.arange(len(spans)), list(map(len, spans)))
+    _, first, stop = overlap_ranges(span_videos, np.concatenate(spans), videos, np.stack([positions] * 2, 1))
+    return stop > first

@@ -1,0 +1,89 @@
+"""Each step's batches for one rank, prepared ahead of need."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from actspan.datasets.dataset import Dataset
+from actspan.datasets.plan import Plan, deal
+from actspan.datasets.stream import stream
+from actspan.distributed.ranks import Ranks
+from actspan.models.method import Draw, Method, TrainingBatch
+from actspan.temporal.sample import Sample
+
+CACHE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True)
+class Hand:
+    """One rank's part of one accumulation pass."""
+
+    videos: list[str]
+    batch: TrainingBatch
+
+
+class _Slot(NamedTuple):
+    step: int
+    place: int  # in the global batch
+    row: int
+    follows_partner: bool
+
+
+class Loader:
+    def __init__(
+        self, dataset: Dataset, plan: Plan, method: Method, supervise: Callable[[Sample], Sample]
+    ) -> None:
+        self._dataset, self._plan, self._method, self._supervise = dataset, plan, method, supervise
+        self._costs = method.costs(dataset.column("snippets"))
+        self._cache: dict[int, Sample] = {}
+        self._cache_lock = threading.Lock()
+        self.cached_bytes = 0
+
+    def hands(self, steps: range, ranks: Ranks, accumulation: int) -> Iterator[list[Hand]]:
+        dealt = (self._deal(step, ranks.count * accumulation)[ranks.rank :: ranks.count] for step in steps)
+        return stream(
+            self._dataset,
+            dealt,
+            lambda hands: [slot.row for hand in hands for slot in hand],
+            self._prepare,
+            self._read,
+        )
+
+    def _deal(self, step: int, hands: int) -> list[list[_Slot]]:
+        groups = self._plan.groups(step)
+        firsts = list(accumulate(map(len, groups), initial=0))
+        return [
+            [
+                _Slot(step, firsts[group] + i, row, i > 0)
+                for group in hand
+                for i, row in enumerate(groups[group])
+            ]
+            for hand in deal([self._costs[rows].sum() for rows in groups], hands)
+        ]
+
+    def _read(self, row: int) -> Sample:
+        """Videos come up evenly, so the cache fills once: evicting would gain nothing."""
+        if row in self._cache:
+            return self._cache[row]
+        sample = self._method.precompute(self._supervise(self._dataset.read(row)))
+        with self._cache_lock:
+            if (
+                sample.proposals
+                and row not in self._cache
+                and self.cached_bytes + sample.proposals.size_bytes <= CACHE_BYTES
+            ):
+                self._cache[row] = sample
+                self.cached_bytes += sample.proposals.size_bytes
+        return sample
+
+    def _prepare(self, hands: list[list[_Slot]], samples: list[Sample]) -> list[Hand]:
+        unread, prepared = iter(samples), []
+        for hand in hands:
+            draws = [
+                Draw(next(unread), self._plan.random(slot.step, slot.place), slot.follows_partner)
+                for slot in hand
+            ]
+            prepared.append(Hand([draw.sample.video for draw in draws], self._method.training_batch(draws)))
+        return prepared

@@ -1,0 +1,1 @@
+"""ActionFormer and PETAL, which learn from segments."""

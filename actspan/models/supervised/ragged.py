@@ -1,0 +1,67 @@
+"""Convolution, pooling and attention over sequences that lie end to end, as rows [rows, channels]."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from actspan.models.layers import as_image, uniform_weight
+from actspan.models.rows import BLOCK_ROWS
+from actspan.models.supervised.layout import Band, Spacing
+
+
+class Convolution(nn.Module):
+    """Kernel 3, from `spread` slots back to rows."""
+
+    def __init__(self, inputs: int, outputs: int, bias: float | None = None) -> None:
+        super().__init__()
+        self.weight = uniform_weight(outputs, 3, inputs, fan_in=3 * inputs)
+        self.bias = None if bias is None else nn.Parameter(torch.full((outputs,), bias))
+
+    def forward(self, slots: Tensor, spacing: Spacing) -> Tensor:
+        return convolve(slots, spacing, self.weight, self.bias)
+
+
+def spread(rows: Tensor, spacing: Spacing, right_edge: Tensor | None = None) -> Tensor:
+    """[slots, channels]: zero left of each sequence, and `right_edge` (one, or one each) right of it."""
+    slots = rows.new_zeros(spacing.slots, rows.shape[1]).index_copy_(0, spacing.row_slots, rows)
+    if right_edge is None:
+        return slots
+    edges = right_edge.to(rows.dtype).expand(len(spacing.right_slots), rows.shape[1])
+    return slots.index_add_(0, spacing.right_slots, edges)
+
+
+def convolve(slots: Tensor, spacing: Spacing, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`weight` is [outputs, 3, inputs], or [channels, 3, 1] for a depthwise convolution."""
+    image = functional.conv2d(
+        as_image(slots[None]),
+        as_image(weight.to(slots.dtype)),
+        None if bias is None else bias.to(slots.dtype),
+        stride=(1, spacing.stride),
+        groups=slots.shape[1] // weight.shape[2],
+    )
+    return _as_rows(image, spacing)
+
+
+def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor:
+    unseen = (
+        spacing.left_slots if sees_zero_at_right else torch.cat([spacing.left_slots, spacing.right_slots])
+    )
+    slots = spread(rows, spacing).index_fill_(0, unseen, -torch.inf)
+    return _as_rows(functional.max_pool2d(as_image(slots[None]), (1, 3), (1, spacing.stride)), spacing)
+
+
+def banded_attention(queries: Tensor, keys: Tensor, values: Tensor, band: Band, heads: int) -> Tensor:
+    """Multi-head attention among the rows that `band` allows. All tensors are [rows, width]."""
+    rows, width = queries.shape
+
+    def by_head(blocked: Tensor) -> Tensor:  # [blocks, heads, rows of a block, width / heads]
+        return blocked.view(rows // BLOCK_ROWS, -1, heads, width // heads).transpose(1, 2).contiguous()
+
+    # On blocks this small, plain products beat the CPU's fused attention kernel fourfold.
+    scores = by_head(queries) @ by_head(keys.index_select(0, band.key_rows)).mT
+    weights = (scores * (width // heads) ** -0.5).masked_fill(band.hidden, -torch.inf).softmax(-1)
+    return (weights @ by_head(values.index_select(0, band.key_rows))).transpose(1, 2).reshape(rows, width)
+
+
+def _as_rows(image: Tensor, spacing: Spacing) -> Tensor:
+    return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs)

@@ -1,0 +1,50 @@
+"""SCFE's pooling: RoIAlign over each proposal and its surroundings, then a maximum in each region."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from actspan.temporal.sample import PooledProposals
+from actspan.temporal.segments import positions_within, starts_of
+
+REGION_BINS = (2, 8, 2)
+BINS = sum(REGION_BINS)
+EXTENSION_SHARE = 0.25
+PROPOSALS_AT_ONCE = 256
+
+
+def pool_proposals(streams: dict[str, np.ndarray], bounds: np.ndarray, mean_outside: bool) -> PooledProposals:
+    """Beyond the video's ends, rows are zero or, for features that are not centred on zero, its mean."""
+    distinct_bounds, distinct = np.unique(bounds, axis=0, return_inverse=True)
+    regions = {}
+    for name, rows in streams.items():
+        outside = rows.mean(0, dtype=np.float32) if mean_outside else np.zeros(rows.shape[1], np.float32)
+        table = torch.from_numpy(np.concatenate([rows, outside[None]]))
+        regions[name] = np.empty((len(distinct_bounds), len(REGION_BINS) * rows.shape[1]), np.float32)
+        for first in range(0, len(distinct_bounds), PROPOSALS_AT_ONCE):
+            part = slice(first, first + PROPOSALS_AT_ONCE)
+            taps, bin_starts, weights = map(torch.from_numpy, _taps(distinct_bounds[part], len(rows)))
+            bins = functional.embedding_bag(taps, table, bin_starts, mode="sum", per_sample_weights=weights)
+            regions[name][part] = torch.cat(
+                [own.amax(1) for own in bins.unflatten(0, (-1, BINS)).split(REGION_BINS, 1)], 1
+            )
+    return PooledProposals(bounds, distinct, regions)
+
+
+def _taps(bounds: np.ndarray, snippets: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each bin as a weighted sum of rows: the rows, where each bin's begin, and the weights."""
+    lengths = bounds[:, 1] - bounds[:, 0]
+    bin_lengths = np.maximum((1 + 2 * EXTENSION_SHARE) * lengths, 1) / BINS
+    bin_starts = (bounds[:, 0] - EXTENSION_SHARE * lengths - 0.5)[:, None] + np.arange(BINS) * bin_lengths[
+        :, None
+    ]
+    samples = np.repeat(np.ceil(bin_lengths - 1e-9).astype(np.int64), BINS)
+    bins = np.repeat(np.arange(len(samples)), samples)
+    positions = (
+        bin_starts.ravel()[bins]
+        + (positions_within(samples) + 0.5) / samples[bins] * bin_lengths[bins // BINS]
+    )
+    rows = np.floor(positions).astype(np.int64)[:, None] + [0, 1]
+    weights = (1 - np.abs(positions[:, None] - rows)) / samples[bins, None]
+    rows[(rows < 0) | (rows >= snippets)] = snippets
+    return rows.ravel(), 2 * starts_of(samples), weights.ravel().astype(np.float32)

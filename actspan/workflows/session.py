@@ -1,0 +1,189 @@
+"""What the stages of a run share on each rank: the data, the loop, scoring and storing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from actspan import storage
+from actspan.console import note
+from actspan.datasets.dataset import Dataset
+from actspan.datasets.splits import HOLDOUT, split
+from actspan.distributed.config import TrainConfig
+from actspan.distributed.inference import Predictor, without_answers
+from actspan.distributed.loop import Stage, fit
+from actspan.distributed.ranks import Ranks
+from actspan.documents import write_document
+from actspan.evaluation.class_scores import read_class_scores
+from actspan.evaluation.detections import Detections, write_detections
+from actspan.evaluation.scores import ANY_ACTION, Scores, score, score_videos
+from actspan.models.card import CARD, DEFAULT_THRESHOLD, Architecture, ModelCard
+from actspan.models.method import Detector, Method
+from actspan.models.supervised.config import SupervisedConfig
+from actspan.temporal.segments import Segments
+from actspan.tracking.runs import Tracker
+from actspan.workflows import model_store, run_folder
+from actspan.workflows.inputs import read_proposals
+from actspan.workflows.job import Job, supervision_of
+from actspan.workflows.run_folder import RunMetrics
+
+LAST = ""  # the name of the last stage, whose files are at the top of the run's folder
+# Earlier stages follow the last in how the work is done, unless they say otherwise.
+SHARED_TRAIN_KEYS = ("precision", "zero_stage", "accumulation", "checkpoint_every")
+
+Model = tuple[ModelCard, nn.Module]
+
+
+class Session:
+    def __init__(self, job: Job, dataset: Dataset, ranks: Ranks, tracker: Tracker | None) -> None:
+        self.job, self.recipe, self.dataset, self.ranks, self._tracker = (
+            job,
+            job.recipe,
+            dataset,
+            ranks,
+            tracker,
+        )
+        self.features, self.classes = dataset.manifest.features, dataset.manifest.classes
+        self.splits = split(dataset, self.recipe.data, supervision_of(self.recipe))
+        files = job.resolved.get("proposals")
+        self.outside_proposals = read_proposals(files, self.classes) if files else None
+        self._steps = self._chosen_step = 0
+
+        # Held-out videos are training videos, whose segments a weak recipe must not read.
+        may_read = supervision_of(self.recipe) == "segments" or self.splits.names.validation != HOLDOUT
+        self._validates_segments = may_read and self._has("segments", self.splits.validation)
+        self._validates = self._validates_segments or (
+            supervision_of(self.recipe) == "labels" and self._has("labels", self.splits.validation)
+        )
+        if not self._validates:
+            self.say("There is nothing to validate on, so the last weights are kept.")
+        elif not self._validates_segments:
+            self.say("Validation uses no segments, so weights are chosen on video-level mAP.")
+
+    def say(self, text: str) -> None:
+        if self.ranks.leads:
+            note(text)
+
+    def card(self, architecture: Architecture) -> ModelCard:
+        is_agnostic = isinstance(architecture, SupervisedConfig) and architecture.model.class_agnostic
+        classes = [ANY_ACTION] if is_agnostic else self.classes
+        return ModelCard(
+            architecture=architecture,
+            classes=classes,
+            features=self.features,
+            score_threshold=DEFAULT_THRESHOLD,
+        )
+
+    def fit(
+        self, name: str, card: ModelCard, method: Method, config: TrainConfig, **options: Any
+    ) -> nn.Module:
+        """Runs the loop for one stage. `options` are further fields of `Stage`."""
+        last = self.recipe.train
+
+        inherited = {
+            key: getattr(last, key)
+            for key in SHARED_TRAIN_KEYS
+            if f"{name}.train.{key}" not in self.job.requested
+        }
+        self._steps = min(config.total_steps(len(self.splits.train)), last.max_steps or np.iinfo(int).max)
+        config = config.model_copy(update=inherited | {"max_steps": self._steps})
+
+        def validate(network: nn.Module) -> float:
+            return self._validation(card, Predictor(method, network, self.ranks)).average
+
+        def on_step(record: dict[str, float]) -> None:
+            if self._tracker:
+                self._tracker.log_step(name, record)
+
+        stage = Stage(
+            method,
+            config,
+            self.recipe.seed,
+            self.dataset,
+            self.splits.train,
+            self._location(name),
+            validate if self._validates else None,
+            **options,
+        )
+        network, self._chosen_step = fit(stage, self.ranks, on_step)
+        return network
+
+    def stage(self, name: str, train: Callable[[], Model]) -> Model:
+        """Trains and stores a stage's model, unless an earlier attempt has."""
+        location = self._location(name, run_folder.MODEL)
+        if name != LAST and self._agreed(storage.exists(storage.join(location, CARD))):
+            self.say(f"Stage {name} has already finished.")
+            return self.load(location)
+        if name != LAST or self.job.resolved.get("smil.method"):
+            self.say(f"Stage {name or self.recipe.method}:")
+        card, network = train()
+        if name == LAST:
+            self._finish(card, network)
+        elif self.ranks.leads:
+            model_store.save_model(location, card, network)
+        return card, network
+
+    def load(self, location: str) -> Model:
+        card, network = model_store.load_model(location)
+        return card, network.to(self.ranks.device)
+
+    def predicted(self, name: str, file: str, predictor: Predictor, rows: np.ndarray) -> dict[str, Segments]:
+        """Detections for a stage to learn from. They are stored, so that a resumed run has the same."""
+        location = self._location(name, file)
+        if not self._agreed(storage.exists(location)):
+            found = predictor.detect_rows(self.dataset, rows, "Predicting")
+            if self.ranks.leads:
+                write_detections(Detections(self.classes, found), location)
+            return found
+        return read_proposals([location], self.classes)
+
+    def _finish(self, card: ModelCard, network: nn.Module) -> None:
+        detector: Detector = model_store.detector_of(card, self.outside_proposals)
+        predictor = Predictor(detector, network, self.ranks, reveal=model_store.revealed_to(card))
+        validation = self._validation(card, predictor) if self._validates else None
+        if validation:
+            card.score_threshold = validation.best_f1_threshold
+        if self.ranks.leads:
+            model_store.save_model(self._location(LAST, run_folder.MODEL), card, network)
+        test = None
+        if self._has("segments", self.splits.test):
+            test = self._scored(card, predictor, self.splits.test, title="Testing")
+            for line in test.notes:
+                self.say(line)
+        metrics = RunMetrics(
+            steps=self._steps,
+            chosen_step=self._chosen_step,
+            validation=validation.to_dict() if validation else None,
+            test=test.to_dict() if test else None,
+        )
+        if self.ranks.leads:
+            write_document(self._location(LAST, run_folder.METRICS), metrics)
+
+    def _validation(self, card: ModelCard, predictor: Predictor) -> Scores:
+        if self._validates_segments:
+            return self._scored(card, predictor, self.splits.validation)
+        found = replace(predictor, reveal=without_answers).detect_rows(self.dataset, self.splits.validation)
+        return score_videos(Detections(card.classes, found), self.dataset.annotations(self.splits.validation))
+
+    def _scored(
+        self, card: ModelCard, predictor: Predictor, rows: np.ndarray, title: str | None = None
+    ) -> Scores:
+        found, config = (
+            Detections(card.classes, predictor.detect_rows(self.dataset, rows, title)),
+            self.recipe.evaluate,
+        )
+        if config.class_scores:
+            found = read_class_scores(config.class_scores, found.videos, self.classes).fuse(found)
+        return score(found, self.dataset.annotations(rows), config.protocol, config.tiou)
+
+    def _has(self, column: str, rows: np.ndarray) -> bool:
+        return len(self.dataset.flattened(column, rows)[0]) > 0
+
+    def _agreed(self, holds: bool) -> bool:
+        """Every rank looks before any writes, and all take the same branch."""
+        return all(self.ranks.gather(holds))
+
+    def _location(self, *names: str) -> str:
+        return storage.join(self.job.out, *filter(None, names))

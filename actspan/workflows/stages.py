@@ -1,0 +1,130 @@
+"""The stages that each recipe trains, in order."""
+
+from dataclasses import replace
+from functools import partial
+
+from torch import nn
+
+from actspan.distributed.inference import Predictor
+from actspan.errors import ActspanError
+from actspan.models.supervised.config import SupervisedConfig
+from actspan.models.supervised.method import Supervised
+from actspan.models.weak.config import PmilConfig, SmilConfig, TwoStageConfig
+from actspan.models.weak.pmil import Pmil
+from actspan.models.weak.pseudo_labels import clean
+from actspan.models.weak.smil import Smil, TrainingProposer
+from actspan.temporal.sample import Sample
+from actspan.temporal.segments import Segments
+from actspan.workflows.model_store import detector_of
+from actspan.workflows.recipe import (
+    PetalWeakRecipe,
+    PmilRecipe,
+    PmilStage,
+    SmilRecipe,
+    SmilStage,
+    SupervisedRecipe,
+    part_of,
+)
+from actspan.workflows.session import LAST, Model, Session
+
+PROPOSALS, TEACHER = "proposals.parquet", "teacher.parquet"
+
+
+def train_stages(session: Session) -> None:
+    recipe = session.recipe
+    if isinstance(recipe, SupervisedRecipe):
+        session.stage(LAST, lambda: _supervised(session, recipe))
+        return
+    if isinstance(recipe, SmilRecipe):
+        session.stage(LAST, lambda: _smil(session, LAST, recipe))
+        return
+
+    model = session.load(recipe.start_from) if recipe.start_from else None
+    if not model and not recipe.proposals:
+        model = session.stage("smil", lambda: _smil(session, "smil", recipe.smil))
+    if isinstance(recipe, PmilRecipe):
+        session.stage(LAST, lambda: _pmil(session, LAST, recipe, model))
+        return
+    if not model or model[0].architecture.method == "smil":
+        model = session.stage("pmil", lambda: _pmil(session, "pmil", recipe.pmil, model))
+    _students(session, recipe, model)
+
+
+def without_segments(sample: Sample) -> Sample:
+    return replace(sample, segments=None)
+
+
+def _supervised(session: Session, recipe: SupervisedRecipe) -> Model:
+    config = part_of(recipe, SupervisedConfig)
+    card = session.card(config)
+    return card, session.fit(LAST, card, Supervised(config, card.features, len(card.classes)), recipe.train)
+
+
+def _smil(session: Session, name: str, stage: SmilStage) -> Model:
+    config = part_of(stage, SmilConfig)
+    card = session.card(config)
+    method = Smil(config, card.features, len(card.classes))
+    return card, session.fit(name, card, method, stage.train, supervise=without_segments)
+
+
+def _pmil(session: Session, name: str, stage: PmilStage, first: Model | None) -> Model:
+    if len(session.features.streams) == 1:
+        session.say("There is one stream, so IRC is off and PCE follows that stream's own attention.")
+    networks, smil_config, proposals = {}, None, session.outside_proposals or {}
+    if first:
+        first_card, networks["smil"] = first
+        smil_config = part_of(first_card.architecture, SmilConfig)
+        smil = Smil(smil_config, session.features, len(session.classes))
+        proposer = Predictor(
+            TrainingProposer(smil, stage.augment.background_proposals), first[1], session.ranks
+        )
+        proposals = session.predicted(name, PROPOSALS, proposer, session.splits.train)
+        proposals |= Predictor(smil, first[1], session.ranks).detect_rows(
+            session.dataset, session.splits.validation
+        )
+    card = session.card(part_of(stage, TwoStageConfig, smil=smil_config))
+    method = Pmil(part_of(stage, PmilConfig), card.features, len(card.classes), proposals)
+    networks["pmil"] = session.fit(name, card, method, stage.train, supervise=without_segments)
+    return card, nn.ModuleDict(networks)
+
+
+def _students(session: Session, recipe: PetalWeakRecipe, teacher: Model) -> None:
+    """Each refresh is a further stage, taught by P-MIL and by the last student's averaged weights."""
+    config = part_of(
+        recipe, SupervisedConfig, method="petal" if session.features.subject_stream else "actionformer"
+    )
+    card = session.card(config)
+    method = Supervised(config, card.features, len(card.classes))
+    names = [*(f"student-{number + 1}" for number in range(recipe.labels.refreshes)), LAST]
+
+    def opinion(name: str, model: Model) -> dict[str, Segments]:
+        def reveal(sample: Sample) -> Sample:
+            return replace(sample, segments=None, labels=sample.labels if recipe.labels.own_classes else None)
+
+        predictor = Predictor(
+            detector_of(model[0], session.outside_proposals), model[1], session.ranks, reveal=reveal
+        )
+        return session.predicted(name, TEACHER, predictor, session.splits.train)
+
+    first_opinion = opinion(names[0], teacher)
+    if not any(first_opinion.values()):
+        raise ActspanError(
+            "P-MIL found nothing in the training videos, so there is nothing to teach. Train it for longer."
+        )
+
+    def train(name: str, previous: Model | None) -> Model:
+        opinions = [first_opinion, opinion(name, previous)] if previous else [first_opinion]
+
+        def supervise(sample: Sample) -> Sample:
+            found = [own.get(sample.video, Segments.of([], [])) for own in opinions]
+            labels = clean(found, sample.labels or [], recipe.labels)
+            return replace(sample, segments=labels.segments, uncertain=labels.uncertain)
+
+        weights = previous[1].state_dict() if previous else None
+        return card, session.fit(
+            name, card, method, recipe.train, supervise=supervise, initial_weights=weights
+        )
+
+    student = None
+    for name in names:
+        student = session.stage(name, partial(train, name, student))
