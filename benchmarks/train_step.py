@@ -9,14 +9,13 @@ its forward pass, backward pass, clipping, AdamW and EMA, on tensors that are al
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
-import time
 import types
 from pathlib import Path
 
 import numpy as np
+from timing import our_seconds, peer_seconds, report
 
 import actspan
 from actspan.cli.arguments import parse_overrides
@@ -33,7 +32,7 @@ def snippets(entry):
     return (round(entry["duration"] * entry["fps"]) - WINDOW) // STRIDE + 1
 
 
-def write_workload(annotations, folder):
+def write_features(annotations, folder):
     database = json.loads(annotations.read_text())["database"]
     training = [video for video, entry in database.items() if entry["subset"].lower() == "validation"]
     training.sort(key=lambda video: snippets(database[video]))
@@ -42,25 +41,9 @@ def write_workload(annotations, folder):
     random = np.random.default_rng(0)
     for video in chosen:
         np.save(folder / "features" / video, random.random((snippets(database[video]), WIDTH), np.float32))
-    return {video: database[video] for video in chosen}
 
 
-def our_seconds(annotations, folder, epochs, overrides):
-    actspan.pack(
-        annotations, folder / "features", folder / "data", stride=STRIDE, window=WINDOW, skip_missing=True
-    )
-    actspan.train(
-        "actionformer-thumos14",
-        folder / "data",
-        folder / "run",
-        overrides={"data.test": None, "train.epochs": UNTIMED_EPOCHS + epochs, **overrides},
-        tracking_uri=f"sqlite:///{folder}/mlflow.db",
-    )
-    steps = [json.loads(line) for line in (folder / "run/history.jsonl").read_text().splitlines()]
-    return statistics.mean(step["seconds"] for step in steps[-epochs * STEPS_PER_EPOCH :])
-
-
-def peer_seconds(checkout, folder, epochs):
+def authors_seconds(checkout, folder, untimed, timed):
     import torch
 
     sys.path.insert(0, str(checkout))
@@ -73,10 +56,10 @@ def peer_seconds(checkout, folder, epochs):
     model = make_meta_arch(config["model_name"], **config["model"]).train()
     optimiser, average = make_optimizer(model, config["opt"]), ModelEma(model)
     dataset, random = Dataset(folder / "data"), np.random.default_rng(0)
-    seconds = []
-    for step in range((UNTIMED_EPOCHS + epochs) * STEPS_PER_EPOCH):
+
+    def batch_of(step):
         rows = range(step % STEPS_PER_EPOCH, VIDEOS, STEPS_PER_EPOCH)
-        batch = [
+        return [
             {
                 "feats": torch.tensor(clip.streams["features"].T).contiguous(),
                 "segments": torch.tensor(clip.segments.bounds, dtype=torch.float32),
@@ -84,14 +67,15 @@ def peer_seconds(checkout, folder, epochs):
             }
             for clip in (clip_of(dataset.read(row), ModelConfig(), AugmentConfig(), random) for row in rows)
         ]
-        started = time.perf_counter()
+
+    def take_step(batch):
         optimiser.zero_grad(set_to_none=True)
         model(batch)["final_loss"].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         average.update(model)
-        seconds.append(time.perf_counter() - started)
-    return statistics.mean(seconds[-epochs * STEPS_PER_EPOCH :])
+
+    return peer_seconds(batch_of, take_step, untimed, timed)
 
 
 def main():
@@ -103,18 +87,18 @@ def main():
     arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        entries = write_workload(arguments.annotations, folder)
-        ours = our_seconds(
-            arguments.annotations, folder, arguments.epochs, parse_overrides(arguments.overrides)
+        write_features(arguments.annotations, folder)
+        actspan.pack(
+            arguments.annotations,
+            folder / "features",
+            folder / "data",
+            stride=STRIDE,
+            window=WINDOW,
+            skip_missing=True,
         )
-        mean_snippets = statistics.mean(
-            min(snippets(e), AugmentConfig().crop_snippets) for e in entries.values()
-        )
-        print(f"{VIDEOS} videos, {mean_snippets:.0f} snippets on average, batch {BATCH}")
-        print(f"actspan       {ours:.3f} s a step")
-        if arguments.peer:
-            theirs = peer_seconds(arguments.peer, folder, arguments.epochs)
-            print(f"ActionFormer  {theirs:.3f} s a step\nratio         {theirs / ours:.2f}x")
+        steps = UNTIMED_EPOCHS * STEPS_PER_EPOCH, arguments.epochs * STEPS_PER_EPOCH
+        ours = our_seconds("actionformer-thumos14", folder, *steps, parse_overrides(arguments.overrides))
+        report("ActionFormer", ours, arguments.peer and authors_seconds(arguments.peer, folder, *steps))
 
 
 if __name__ == "__main__":

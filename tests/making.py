@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import actspan
 from actspan import storage
+from actspan.distributed.launch import launch
 from actspan.models.method import Draw
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.models.supervised.method import Supervised
@@ -112,6 +114,13 @@ def run(*arguments, succeeds=True, **options):
     assert (result.returncode == 0) == succeeds, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def train_together(ranks, jobs):
+    """Each job holds the arguments of `actspan.train`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        launch("tests.several_runs", json.dumps(jobs, default=str), ranks)
 
 
 def as_arguments(keys):

@@ -2,3 +2,4 @@
 method: actionformer
 model:
   standardise: true
+decode: {sigma: 0.3, voting_tiou: 0.5}

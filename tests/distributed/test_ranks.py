@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +12,7 @@ from mlflow import MlflowClient
 from safetensors.numpy import load_file
 
 import actspan
-from actspan.distributed.launch import launch
-from tests.making import TINY, as_arguments, command, history, losses, run
+from tests.making import TINY, as_arguments, command, history, losses, run, train_together
 from tests.servers import free_ports, wait_until
 
 # Wide enough that ZeRO-3 partitions the feed-forward weights, and narrow batches leave a third rank idle.
@@ -36,9 +34,7 @@ def train_on(packed):
             {"recipe": "petal", "data": str(packed), "out": str(out), "overrides": KEYS | keys}
             for out, keys in runs.items()
         ]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PYTHONPATH", str(Path(__file__).parent))
-            launch("several_runs", json.dumps(jobs), ranks)
+        train_together(ranks, jobs)
 
     return train
 
