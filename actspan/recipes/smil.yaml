@@ -1,5 +1,6 @@
 # Width, sampled length, learning rate and schedule are sized from the data.
 method: smil
 model: {standardise: true}
+decode: {relative_attention: true}
 train: {schedule: cosine, warmup_share: 0.05, ema_decay: 0.999}
 evaluate: {tiou: "0.1:0.7"}

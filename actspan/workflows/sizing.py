@@ -14,8 +14,8 @@ MAX_CROP_SNIPPETS = 2304
 BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
 
 MIL_BATCH, MIL_BASE_LR = 10, 1e-3
-MIL_MIN_STEPS, MIL_STEPS_PER_CLASS, MIL_PASSES = 1000, 20, 10
-MAX_SAMPLED_SNIPPETS = 500
+MIL_MIN_STEPS, MIL_STEPS_PER_CLASS, MIL_PASSES = 1000, 20, 25
+MAX_SAMPLED_SNIPPETS, SPARSE_FROM_SNIPPETS = 500, 256
 
 
 class _Sizer:
@@ -69,21 +69,23 @@ class _Sizer:
         self.choose("decode.max_detections", max(200, 4 * math.ceil(densest)))
 
     def smil(self, prefix: str) -> None:
-        self.choose(
-            f"{prefix}augment.sampled_snippets",
-            int(min(np.quantile(self.snippets, 0.7), MAX_SAMPLED_SNIPPETS)),
-        )
-        self.choose(f"{prefix}model.attention_width", max(BASE_WIDTH // 2, int(self.mil(prefix)) // 2))
+        typical = int(min(np.quantile(self.snippets, 0.7), MAX_SAMPLED_SNIPPETS))
+        sampled = self.choose(f"{prefix}augment.sampled_snippets", typical)
+        # The fewer a video's snippets, the more of them an action covers, and the less sparse attention is.
+        self.choose(f"{prefix}loss.lambda_sparsity", round(0.8 * min(1, sampled / SPARSE_FROM_SNIPPETS), 2))
+        # CO2-Net's filters are as wide as the features, and wide layers need smaller steps.
+        width = self.mil(prefix, MIL_BASE_LR * min(1, math.sqrt(1.5 * BASE_WIDTH / self.features.width)))
+        self.choose(f"{prefix}model.attention_width", max(BASE_WIDTH, int(width)) // 2)
 
-    def mil(self, prefix: str) -> float:
+    def mil(self, prefix: str, base_lr: float = MIL_BASE_LR) -> float:
+        classes = len(self.dataset.manifest.classes)
         width = self.choose(
-            f"{prefix}model.width",
-            max(self._width(self.snippets), min(512, _power_of_two(2 * len(self.dataset.manifest.classes)))),
+            f"{prefix}model.width", max(self._width(self.snippets), min(512, _power_of_two(classes)))
         )
         usual_batch = min(len(self.rows), MIL_BATCH)
         batch = self.choose(f"{prefix}train.batch_size", self.requested.get("train.batch_size", usual_batch))
-        self._lr(prefix, MIL_BASE_LR, width, batch / MIL_BATCH)
-        steps = max(MIL_MIN_STEPS, MIL_STEPS_PER_CLASS * len(self.dataset.manifest.classes))
+        self._lr(prefix, base_lr, width, batch / MIL_BATCH)
+        steps = max(MIL_MIN_STEPS, MIL_STEPS_PER_CLASS * classes)
         self.choose(f"{prefix}train.epochs", max(MIL_PASSES, math.ceil(steps * usual_batch / len(self.rows))))
         return width
 

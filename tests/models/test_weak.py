@@ -7,7 +7,7 @@ from torchvision.ops import roi_align
 
 from actspan.models.method import Draw
 from actspan.models.weak import mil
-from actspan.models.weak.config import PmilConfig, PmilDecodeConfig, PseudoLabelConfig, SmilConfig
+from actspan.models.weak.config import PmilConfig, PseudoLabelConfig, SmilConfig
 from actspan.models.weak.pmil import Pmil
 from actspan.models.weak.pmil_losses import PmilLoss, completeness_targets, pmil_targets
 from actspan.models.weak.pmil_network import PmilOutputs
@@ -171,12 +171,11 @@ def test_background_proposals_are_the_runs_below_each_threshold():
     assert background_proposals(np.array([0.1, 0.4, 0.9, 0.6])).tolist() == [[0, 1], [0, 2], [0, 2], [3, 4]]
 
 
-def test_fusion_adds_the_two_scores_of_a_segment():
-    smil = Segments.of([[0, 4], [0, 4], [6, 8], [9, 10]], [0, 0, 1, 0], [100, 1, 100, -3])
-    pmil = Segments.of([[0, 4], [6, 8]], [0, 0], [0.5, 0.7])
-    fused = fuse(smil, pmil, PmilDecodeConfig(fuse_weight=0.25))
+def test_fusion_averages_the_two_scores_of_a_candidate():
+    smil = Segments.of([[0, 4], [0, 4], [6, 8], [9, 10]], [0, 0, 1, 0], [2, 1, 6, -3])
+    fused = fuse(smil, Segments.of([[0, 4], [6, 8]], [0, 0], [0.25, 0.5]))
     rows = np.column_stack([fused.bounds, fused.labels, fused.scores]).tolist()
-    assert rows == [[0, 4, 0, 0.75], [6, 8, 0, 0.7], [6, 8, 1, 0.25], [9, 10, 0, 0]]
+    assert rows == [[0, 4, 0, 0.375], [6, 8, 0, 0.25], [6, 8, 1, 0.375], [9, 10, 0, 0]]
 
 
 def test_pseudo_labels_are_cleaned():

@@ -37,7 +37,7 @@ def test_one_command_trains_both_stages_into_one_model(trained, packed, tmp_path
         actspan.predict(alone, packed, overrides={"decode.scorer": "smil"}),
     )
     assert list(first_stage.rows()) == list(as_scorer.rows())
-    assert list(actspan.predict(alone, packed, overrides={"decode.fuse": True}).rows()) != list(
+    assert list(actspan.predict(alone, packed, overrides={"decode.fuse": False}).rows()) != list(
         actspan.predict(alone, packed).rows()
     )
     with pytest.raises(ActspanError, match=r"unknown key 'model.width'"):

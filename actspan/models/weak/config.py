@@ -45,12 +45,16 @@ class WeakDecodeConfig(Strict):
     sigma: PositiveFloat = 0.3
 
 
+class SmilDecodeConfig(WeakDecodeConfig):
+    relative_attention: bool = False
+
+
 class SmilConfig(Strict):
     method: Literal["smil"] = "smil"
     model: SmilModelConfig = SmilModelConfig()
     augment: SmilAugmentConfig = SmilAugmentConfig()
     loss: SmilLossConfig = SmilLossConfig()
-    decode: WeakDecodeConfig = WeakDecodeConfig()
+    decode: SmilDecodeConfig = SmilDecodeConfig()
 
 
 class PmilModelConfig(Strict):
@@ -77,7 +81,6 @@ class PmilLossConfig(Strict):
 class PmilDecodeConfig(WeakDecodeConfig):
     scorer: Literal["pmil", "smil", "truth"] = "pmil"
     fuse: bool = False
-    fuse_weight: NonNegativeFloat = 0.5
 
 
 class PmilConfig(Strict):

@@ -10,6 +10,7 @@ from torch.nn import functional
 from actspan.models.method import Draw
 from actspan.models.weak.config import WeakDecodeConfig
 from actspan.temporal.nms import soft_nms
+from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
 from actspan.temporal.timeline import Timeline
 
@@ -61,11 +62,16 @@ def scored_proposals(bounds: np.ndarray, classes: np.ndarray, scores: np.ndarray
     return Segments.of(np.tile(bounds, (len(classes), 1)), np.repeat(classes, len(bounds)), scores.T.ravel())
 
 
-def suppress(candidates: Segments, config: WeakDecodeConfig) -> Segments:
-    """The authors' Soft-NMS keeps everything, and counts an end as one more snippet."""
-    inclusive = candidates.with_bounds(np.add(candidates.bounds, [0, 1]))
-    kept = soft_nms(inclusive, sigma=config.sigma, min_score=-np.inf, max_count=len(candidates))
-    return kept.with_bounds(np.subtract(kept.bounds, [0, 1]))
+def detections(
+    candidates: Sequence[Segments], samples: Sequence[Sample], config: WeakDecodeConfig
+) -> list[Segments]:
+    """In seconds. The authors' Soft-NMS keeps everything, and counts an end as one more snippet."""
+    found = []
+    for own, sample in zip(candidates, samples, strict=True):
+        inclusive = own.with_bounds(np.add(own.bounds, [0, 1]))
+        kept = soft_nms(inclusive, sigma=config.sigma, min_score=-np.inf, max_count=len(own))
+        found.append(in_seconds(kept.with_bounds(np.subtract(kept.bounds, [0, 1])), sample.timeline))
+    return found
 
 
 def in_seconds(segments: Segments, timeline: Timeline) -> Segments:

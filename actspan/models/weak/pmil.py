@@ -63,12 +63,15 @@ class Pmil(Method):
         )
 
     def detect(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
-        """A sample that carries `labels` is searched for those classes alone."""
+        return mil.detections(self.candidates(network, samples, dtype), samples, self.config.decode)
+
+    def candidates(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
+        """Scored proposals before Soft-NMS. A sample that carries `labels` is searched for those alone."""
         decode, pooled = self.config.decode, [self._pool(sample, self._bounds(sample)) for sample in samples]
         outputs = network(to_device(self._inputs(pooled), device_of(network)), dtype)
         cuts = np.cumsum([len(own.bounds) for own in pooled])[:-1]
         means = outputs.logits.softmax(-1)[..., :-1], outputs.attention, outputs.completeness
-        detections = []
+        found = []
         for sample, own, *own_means in zip(
             samples, pooled, *(np.split(mean.mean(0).cpu().numpy(), cuts) for mean in means), strict=True
         ):
@@ -81,9 +84,8 @@ class Pmil(Method):
                 probabilities[:, classes] * quality[:, None]
                 + decode.video_score_weight * video_scores[classes]
             )
-            found = mil.suppress(mil.scored_proposals(own.bounds, classes, scores), decode)
-            detections.append(mil.in_seconds(found, sample.timeline))
-        return detections
+            found.append(mil.scored_proposals(own.bounds, classes, scores))
+        return found
 
     def _bounds(self, sample: Sample) -> np.ndarray:
         return mil.in_snippets(self.proposals.get(sample.video, Segments.of([], [])), sample.timeline).bounds

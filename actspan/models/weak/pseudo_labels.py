@@ -8,7 +8,8 @@ import numpy as np
 from actspan.models.weak.config import PseudoLabelConfig
 from actspan.temporal.segments import Segments, join_segments, tiou
 
-MERGE_TIOU = 0.3
+MERGE_TIOU = 0.6
+RIVAL_TIOU = 0.3  # Detections that overlap this much are versions of one action, and show how sure its edges are.
 MIN_VOTE_RATIO = 0.05
 
 
@@ -33,9 +34,9 @@ def clean(teachers: Sequence[Segments], video_labels: list[int], config: PseudoL
         if found.scores[best] < config.keep_ratio:
             uncertain.append(found.bounds[best])
             continue
-        votes = found.scores * (overlaps >= MERGE_TIOU)
+        votes = found.scores * (overlaps >= RIVAL_TIOU)
         mean = np.average(found.bounds, 0, votes)
-        bounds = mean if config.merge else found.bounds[best]
+        bounds = np.average(found.bounds, 0, votes * (overlaps >= MERGE_TIOU)) if config.merge else found.bounds[best]
         spreads = np.sqrt(np.average((found.bounds - mean) ** 2, 0, votes))
         for edge, spread in zip(bounds, spreads, strict=True):
             if config.edge_tolerance and spread > config.edge_tolerance * (bounds[1] - bounds[0]):

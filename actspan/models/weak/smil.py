@@ -75,8 +75,11 @@ class Smil(Method):
         )
 
     def detect(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
-        """A sample that carries `labels` is searched for those classes alone."""
-        decode, detections = self.config.decode, []
+        return mil.detections(self.candidates(network, samples, dtype), samples, self.config.decode)
+
+    def candidates(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
+        """Scored proposals before Soft-NMS. A sample that carries `labels` is searched for those alone."""
+        decode, found = self.config.decode, []
         for sample, (logits, attention) in zip(
             samples, self.activations(network, samples, dtype), strict=True
         ):
@@ -85,13 +88,10 @@ class Smil(Method):
             video_scores = torch.from_numpy(activations).topk(k, 0).values.mean(0).softmax(0).numpy()[:-1]
             classes = mil.chosen_classes(video_scores, sample.labels, decode)
             bounds = action_proposals(attention)
-            scores = (
-                outer_inner_scores(activations[:, classes], bounds)
-                + decode.video_score_weight * video_scores[classes]
-            )
-            found = mil.suppress(mil.scored_proposals(bounds, classes, scores), decode)
-            detections.append(mil.in_seconds(found, sample.timeline))
-        return detections
+            scores = outer_inner_scores(activations[:, classes], bounds)
+            scores += decode.video_score_weight * video_scores[classes]
+            found.append(mil.scored_proposals(bounds, classes, scores))
+        return found
 
     def activations(
         self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype
@@ -107,11 +107,12 @@ class Smil(Method):
             outputs = network(
                 to_device(SmilInputs(tuple(map(torch.from_numpy, streams))), device_of(network)), dtype
             )
-            for place, *own in zip(
-                places, outputs.logits.cpu().numpy(), outputs.attentions.mean(0).cpu().numpy(), strict=True
-            ):
-                require_finite(samples[place], *own)
-                results[place] = own[0], own[1]
+            all_logits, attentions = outputs.logits.cpu().numpy(), outputs.attentions.mean(0).cpu().numpy()
+            for place, logits, attention in zip(places, all_logits, attentions, strict=True):
+                require_finite(samples[place], logits, attention)
+                # Where classes are hard to tell, sparsity drives all attention below every threshold.
+                peak = max(attention.max(), 1e-12) if self.config.decode.relative_attention else 1
+                results[place] = logits, attention / peak
         return [results[place] for place in range(len(samples))]
 
     @cached_property

@@ -10,11 +10,13 @@ from torch import nn
 from actspan.errors import ActspanError
 from actspan.models.method import Detector
 from actspan.models.weak import mil
-from actspan.models.weak.config import PmilDecodeConfig, TwoStageConfig
+from actspan.models.weak.config import TwoStageConfig
 from actspan.models.weak.pmil import Pmil
 from actspan.models.weak.smil import Smil
 from actspan.temporal.sample import FeatureSpec, Sample
 from actspan.temporal.segments import Segments, join_segments, tiou
+
+HALF_CONFIDENT_SMIL_SCORE = 2.0
 
 
 @dataclass(frozen=True)
@@ -35,48 +37,50 @@ class TwoStage(Detector):
     def detect(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
         decode = self.config.decode
         if self.outside is not None:
-            first = [self.outside.get(sample.video, Segments.of([], [])) for sample in samples]
+            given = [self.outside.get(sample.video, Segments.of([], [])) for sample in samples]
+            first = [
+                mil.in_snippets(own, sample.timeline) for own, sample in zip(given, samples, strict=True)
+            ]
         elif self.config.smil:
-            first = Smil(self.config.smil, self.features, self.classes).detect(
-                network.get_submodule("smil"), samples, dtype
-            )
+            smil = Smil(self.config.smil, self.features, self.classes)
+            first = smil.candidates(network.get_submodule("smil"), samples, dtype)
         else:
             raise ActspanError(
                 "This P-MIL model has no first stage of its own. Give its proposals with --proposals."
             )
+
         if decode.scorer == "truth":
-            return [_scored_by_truth(own, sample, decode) for own, sample in zip(first, samples, strict=True)]
-        classified = [own[own.labels >= 0].ranked() for own in first]
+            return mil.detections(list(map(_scored_by_truth, first, samples)), samples, decode)
+        classified = [own[own.labels >= 0] for own in first]
         if decode.scorer == "smil":
-            return classified
-        proposals = {sample.video: own for sample, own in zip(samples, first, strict=True)}
-        second = Pmil(self.config, self.features, self.classes, proposals).detect(
-            network.get_submodule("pmil"), samples, dtype
-        )
-        return (
-            [fuse(*both, decode) for both in zip(classified, second, strict=True)] if decode.fuse else second
-        )
+            return mil.detections(classified, samples, decode)
+        proposals = {s.video: mil.in_seconds(own, s.timeline) for s, own in zip(samples, first, strict=True)}
+        pmil = Pmil(self.config, self.features, self.classes, proposals)
+        second = pmil.candidates(network.get_submodule("pmil"), samples, dtype)
+        if decode.fuse:
+            clipped = [mil.in_snippets(proposals[sample.video], sample.timeline) for sample in samples]
+            second = [fuse(own[own.labels >= 0], scored) for own, scored in zip(clipped, second, strict=True)]
+        return mil.detections(second, samples, decode)
 
 
-def fuse(smil: Segments, pmil: Segments, config: PmilDecodeConfig) -> Segments:
-    """Our rule, as the paper gives none: each distinct segment and class gets a weighted sum of its scores.
+def fuse(smil: Segments, pmil: Segments) -> Segments:
+    """Our rule, as the paper gives none: before Soft-NMS, average each distinct candidate's two scores.
 
     S-MIL's are differences of logits, so they are first squashed to P-MIL's range.
     """
-    both = join_segments([replace(smil, scores=np.tanh(smil.scores.clip(0) / 2)), pmil])
-    _, firsts, same = np.unique(
-        np.column_stack([both.bounds.round(3), both.labels]), axis=0, return_index=True, return_inverse=True
-    )
+    positive = smil.scores.clip(0)
+    both = join_segments([replace(smil, scores=positive / (positive + HALF_CONFIDENT_SMIL_SCORE)), pmil])
+    keys = np.column_stack([both.bounds, both.labels])
+    _, firsts, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     best = np.zeros((len(firsts), 2))
     np.maximum.at(best, (same, np.repeat([0, 1], [len(smil), len(pmil)])), both.scores)
-    return replace(both[firsts], scores=best @ [config.fuse_weight, 1]).ranked()
+    return replace(both[firsts], scores=best.mean(1))
 
 
-def _scored_by_truth(proposals: Segments, sample: Sample, config: PmilDecodeConfig) -> Segments:
+def _scored_by_truth(proposals: Segments, sample: Sample) -> Segments:
     """The upper bound that these proposals allow. It is not a prediction."""
-    truth = sample.segments or Segments.of([], [])
+    truth = mil.in_snippets(sample.segments or Segments.of([], []), sample.timeline)
     classes = np.unique(truth.labels)
     tious = tiou(proposals.bounds[:, None], truth.bounds)
     scores = (tious[:, :, None] * (truth.labels[:, None] == classes)).max(1, initial=0)
-    candidates = mil.scored_proposals(mil.in_snippets(proposals, sample.timeline).bounds, classes, scores)
-    return mil.in_seconds(mil.suppress(candidates, config), sample.timeline)
+    return mil.scored_proposals(proposals.bounds, classes, scores)
