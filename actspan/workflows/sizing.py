@@ -7,8 +7,8 @@ import numpy as np
 from actspan.datasets.dataset import Dataset
 from actspan.workflows.recipe import Keys, PetalWeakRecipe, PmilRecipe, Recipe, SmilRecipe, SupervisedRecipe
 
-MIN_STEPS = 700
-PASSES = 35
+MIN_STEPS, PASSES = 700, 35
+STUDENT_MIN_STEPS, STUDENT_PASSES = 500, 10  # Any longer, and it learns its teacher's mistakes.
 BATCH_SNIPPETS = 1024
 MAX_CROP_SNIPPETS = 2304
 BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
@@ -61,7 +61,10 @@ class _Sizer:
         clip_snippets = np.minimum(snippets, crop).mean()
         usual_batch = min(len(snippets), _within(_power_of_two(BATCH_SNIPPETS / clip_snippets), 2, 16))
         self._lr("", BASE_LR, width, self.choose("train.batch_size", usual_batch) / BASE_BATCH)
-        videos_to_see = max(MIN_STEPS * usual_batch, PASSES * snippets.sum() / clip_snippets)
+        steps, passes = (
+            (STUDENT_MIN_STEPS, STUDENT_PASSES) if recipe.method == "petal-weak" else (MIN_STEPS, PASSES)
+        )
+        videos_to_see = max(steps * usual_batch, passes * snippets.sum() / clip_snippets)
         self.choose("train.epochs", math.ceil(videos_to_see / len(snippets)))
 
         self.choose("decode.caps_per_snippets", int(crop))

@@ -99,7 +99,7 @@ class PseudoLabelConfig(Strict):
     own_classes: bool = True
     keep_ratio: Ratio = 0.5  # of the video's best score for the class
     merge: bool = True
-    weighted: bool = True
-    edge_tolerance: PositiveFloat | None = None  # of a segment's length; None trusts every edge
+    weighted: bool = False
+    edge_tolerance: PositiveFloat | None = 0.2  # of a segment's length; None trusts every edge
     doubt_ratio: Ratio | None = None  # detections between this and `keep_ratio` are not background
     refreshes: Annotated[int, Field(ge=0, le=9)] = 0

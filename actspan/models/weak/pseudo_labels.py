@@ -9,7 +9,9 @@ from actspan.models.weak.config import PseudoLabelConfig
 from actspan.temporal.segments import Segments, join_segments, tiou
 
 MERGE_TIOU = 0.6
-RIVAL_TIOU = 0.3  # Detections that overlap this much are versions of one action, and show how sure its edges are.
+RIVAL_TIOU = (
+    0.3  # Detections that overlap this much are versions of one action, and show how sure its edges are.
+)
 MIN_VOTE_RATIO = 0.05
 
 
@@ -36,7 +38,11 @@ def clean(teachers: Sequence[Segments], video_labels: list[int], config: PseudoL
             continue
         votes = found.scores * (overlaps >= RIVAL_TIOU)
         mean = np.average(found.bounds, 0, votes)
-        bounds = np.average(found.bounds, 0, votes * (overlaps >= MERGE_TIOU)) if config.merge else found.bounds[best]
+        bounds = (
+            np.average(found.bounds, 0, votes * (overlaps >= MERGE_TIOU))
+            if config.merge
+            else found.bounds[best]
+        )
         spreads = np.sqrt(np.average((found.bounds - mean) ** 2, 0, votes))
         for edge, spread in zip(bounds, spreads, strict=True):
             if config.edge_tolerance and spread > config.edge_tolerance * (bounds[1] - bounds[0]):
