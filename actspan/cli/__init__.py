@@ -27,6 +27,7 @@ for command in (
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="actspan")
     except actspan.ActspanError as error:

@@ -2,12 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    StringConstraints,
+    model_validator,
+)
 
 from actspan.documents import read_json, validated
-from actspan.errors import ActspanError
+from actspan.errors import ActspanError, listing
 from actspan.storage import Location
 from actspan.temporal.segments import Segments
 
@@ -26,6 +34,12 @@ class Video:
     labels: list[int] | None = None  # the classes that it contains; None if unknown
     ambiguous: list[list[float]] | None = None  # [start, end] in seconds
 
+    @property
+    def late_segments(self) -> int:
+        if not self.segments or self.duration_seconds is None:
+            return 0
+        return int((self.segments.bounds[:, 0] >= self.duration_seconds).sum())
+
 
 @dataclass(frozen=True)
 class Annotations:
@@ -40,37 +54,40 @@ class Annotations:
                 distinct = set(zip(*segments.bounds.T, segments.labels, strict=True))
                 counts["repeat another"] += len(segments) - len(distinct)
                 counts["have no length"] += int((segments.lengths == 0).sum())
-                if video.duration_seconds is not None:
-                    late = segments.bounds[:, 0] >= video.duration_seconds
-                    counts["start after their video ends"] += int(late.sum())
+                counts["start after their video ends"] += video.late_segments
         return [f"{count} segments {kind}" for kind, count in counts.items() if count]
 
 
+def _ordered(span: tuple[float, float]) -> tuple[float, float]:
+    if span[1] < span[0]:
+        raise ValueError(f"{list(span)} ends before it starts")
+    return span
+
+
+Span = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_ordered)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class _Lenient(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _any_letter_case(cls, entry: object) -> object:
+        return (
+            {key.strip().lower(): value for key, value in entry.items()} if isinstance(entry, dict) else entry
+        )
 
-class LabelledSpan(_Lenient):
+
+class _Action(_Lenient):
     label: Name
-    segment: tuple[float, float]
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.segment[1] < self.segment[0]:
-            raise ValueError(f"the segment {list(self.segment)} ends before it starts")
-        return self
-
-
-class _Action(LabelledSpan):
+    segment: Span
     label_id: int | None = None
 
 
 class _Entry(_Lenient):
     subset: Name = NO_SUBSET
-    duration: float | None = Field(None, gt=0, validation_alias=AliasChoices("duration", "duration_second"))
+    duration: float | None = Field(None, gt=0)
     fps: float | None = Field(None, gt=0)
     annotations: list[_Action] | None = None
     labels: list[Name] | None = None
@@ -86,6 +103,11 @@ def read_annotations(location: Location) -> Annotations:
         )
     entries = validated(dict[str, _Entry], content["database"], location)
     classes = _classes(list(entries.values()))
+    spellings = Counter(name.casefold() for name in classes)
+    if alike := [name for name in classes if spellings[name.casefold()] > 1]:
+        raise ActspanError(
+            f"{location}: the labels {listing(alike)} differ only in case. Spell each one way."
+        )
     index_of = {name: index for index, name in enumerate(classes)}
     videos = []
     for video, entry in entries.items():
@@ -106,6 +128,12 @@ def read_annotations(location: Location) -> Annotations:
                 labels if timed or labels else None,
                 ambiguous or None,
             )
+        )
+    late = [video.id for video in videos for _ in range(video.late_segments)]
+    if len(late) > sum(len(video.segments or ()) for video in videos) / 2:
+        raise ActspanError(
+            f"{location}: most segments start after their video ends, first in {late[0]!r}. "
+            "Times must be in seconds, not frames or milliseconds."
         )
     return Annotations(classes, videos)
 

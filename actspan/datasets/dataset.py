@@ -121,7 +121,7 @@ class Dataset:
         content = storage.read_range(location, offset, size)
         if len(content) != size or zlib.crc32(content) != crc32:
             fault = "fails its checksum" if len(content) == size else "is cut short"
-            raise ActspanError(f"{location}: video {video!r} {fault}. Restore the shard, or pack again.")
+            raise ActspanError(f"{location}: video {video!r} {fault}. Delete the shard, and pack again.")
         return decode_sample(content)
 
     def require_shards(self) -> None:

@@ -29,10 +29,13 @@ class Table:
     lines: np.ndarray  # each row's line in the file, from 1
 
     def numbers(self, column: str, whole: bool = False) -> np.ndarray:
-        """A comma is a decimal comma. In whole numbers it could as well mark thousands, so is refused."""
-        if whole:
-            grouped = compute.match_substring_regex(self.columns[column], THOUSANDS_PATTERN)
-            self.require(~grouped.to_numpy(), column, "is ambiguous: write it without a separator")
+        """A comma is a decimal comma, unless all that the column shows could as well be thousands."""
+        commas, points, grouped = (
+            compute.match_substring_regex(self.columns[column], pattern).to_numpy()
+            for pattern in (",", r"\.", THOUSANDS_PATTERN)
+        )
+        doubtful = grouped if whole else points if (commas & ~grouped).any() else commas
+        self.require(~doubtful, column, "is ambiguous: write it with a decimal point, and no thousands mark")
         text = compute.replace_substring(self.columns[column], ",", ".")
         self.require(
             compute.match_substring_regex(text, NUMBER_PATTERN).to_numpy(), column, "is not a number"

@@ -4,12 +4,13 @@ import re
 import zlib
 from dataclasses import dataclass
 
+from pydantic import ValidationError
 from safetensors import torch as safetensors
 from torch import Tensor
 
 from actspan import storage
 from actspan.console import note
-from actspan.documents import read_document, write_document
+from actspan.documents import write_document
 from actspan.errors import ActspanError
 from actspan.schema import Versioned
 
@@ -57,23 +58,38 @@ def load_latest(folder: str, says_so: bool) -> Checkpoint | None:
     """The newest sound checkpoint, or None if none was ever completed."""
     steps = [step for step, complete in _steps(folder).items() if complete]
     for step in steps:
-        location = _location(folder, step)
-        marker = read_document(Marker, storage.join(location, MARKER))
-        present = storage.exists(storage.join(location, STATE))
-        content = storage.read(storage.join(location, STATE)) if present else b""
-        if present and zlib.crc32(content) == marker.crc32:
-            state: dict[str, dict[str, Tensor]] = {}
-            for key, value in safetensors.load(content).items():
-                kind, _, name = key.partition("/")
-                state.setdefault(kind, {})[name] = value
-            return Checkpoint(marker.step, state, marker.best_score, marker.chosen_step)
-        if says_so:
-            note(f"The checkpoint {location} is damaged. Trying the one before.")
+        try:
+            return _load(_location(folder, step))
+        except _DamagedError:
+            if says_so:
+                note(f"The checkpoint {_location(folder, step)} is damaged. Trying the one before.")
     if steps:
         raise ActspanError(
             f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start."
         )
     return None
+
+
+class _DamagedError(Exception):
+    pass
+
+
+def _load(location: str) -> Checkpoint:
+    """A store that cannot be reached is an error, and not damage."""
+    try:
+        marker = Marker.model_validate_json(storage.read(storage.join(location, MARKER)))
+    except ValidationError as error:
+        raise _DamagedError from error
+    if not storage.exists(storage.join(location, STATE)):
+        raise _DamagedError
+    content = storage.read(storage.join(location, STATE))
+    if zlib.crc32(content) != marker.crc32:
+        raise _DamagedError
+    state: dict[str, dict[str, Tensor]] = {}
+    for key, value in safetensors.load(content).items():
+        kind, _, name = key.partition("/")
+        state.setdefault(kind, {})[name] = value
+    return Checkpoint(marker.step, state, marker.best_score, marker.chosen_step)
 
 
 def _location(folder: str, step: int) -> str:

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
-from pydantic import AfterValidator, ConfigDict, FiniteFloat, with_config
+from pydantic import ConfigDict, FiniteFloat, with_config
 from typing_extensions import TypedDict
 
 from actspan import storage
 from actspan.console import aligned
-from actspan.datasets.annotations import Name
+from actspan.datasets.annotations import Name, Span
 from actspan.documents import read_json, validated
 from actspan.errors import ActspanError
 from actspan.storage import Location
@@ -21,6 +21,7 @@ from actspan.temporal.segments import Segments, join_segments
 
 VERSION = "actspan 1"
 SUFFIXES = (".json", ".parquet")
+MAX_PARQUET_ROWS = 100_000_000
 PARQUET_COLUMNS = ("video", "start", "end", "label", "score")
 
 
@@ -47,17 +48,11 @@ class Detections:
         return aligned(rows, left=(0, 3))
 
 
-def _ordered(segment: tuple[float, float]) -> tuple[float, float]:
-    if segment[1] < segment[0]:
-        raise ValueError("the segment ends before it starts")
-    return segment
-
-
 @with_config(ConfigDict(coerce_numbers_to_str=True))
 class _Detection(TypedDict):
     label: Name
     score: FiniteFloat
-    segment: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_ordered)]
+    segment: Span
 
 
 def require_known_suffix(location: Location) -> None:
@@ -130,7 +125,10 @@ def _parquet_bytes(detections: Detections) -> bytes:
 
 def _read_parquet(location: Location) -> Detections:
     try:
-        table = parquet.ParquetFile(pa.BufferReader(storage.read(location))).read().select(PARQUET_COLUMNS)
+        file = parquet.ParquetFile(pa.BufferReader(storage.read(location)))
+        if file.metadata.num_rows > MAX_PARQUET_ROWS:
+            raise ActspanError(f"{location} has over {MAX_PARQUET_ROWS:,} detections. Split it.")
+        table = file.read().select(PARQUET_COLUMNS)
         videos, labels = (
             table[name].cast(pa.string()).combine_chunks().dictionary_encode() for name in ("video", "label")
         )

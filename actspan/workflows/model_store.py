@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import torch
 from safetensors import torch as safetensors
 from torch import Tensor, nn
 
@@ -64,9 +65,12 @@ def load_model(location: Location) -> tuple[ModelCard, nn.Module]:
 
 
 def network_with(card: ModelCard, weights: dict[str, Tensor], source: str) -> nn.Module:
-    network = detector_of(card).build_network()
+    with torch.device("meta"):  # No memory is taken for sizes that the weights then contradict.
+        network = detector_of(card).build_network()
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict(
+            {name: value.float().contiguous() for name, value in weights.items()}, assign=True
+        )
     except RuntimeError as error:
         raise ActspanError(
             f"The weights in {source} do not fit: {str(error).splitlines()[1].strip():.300}"

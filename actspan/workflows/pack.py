@@ -93,6 +93,8 @@ def boxes_of(videos: list[str], location: Location, frame_size: tuple[int, int])
         )
     if without:
         note(f"{location} has no box for {listing(without, 3)}, so no snippet there has a subject.")
+    if unused := sorted(boxes.keys() - set(videos)):
+        note(f"{location} also has boxes for other videos, which are not used: {listing(unused, 3)}.")
     return boxes
 
 

@@ -13,8 +13,8 @@ from actspan.documents import read_document
 from actspan.tracking.runs import Tracker
 from actspan.workflows import model_store, run_folder
 from actspan.workflows.job import Job
+from actspan.workflows.run_context import RunContext
 from actspan.workflows.run_folder import RunMetrics
-from actspan.workflows.session import Session
 from actspan.workflows.stages import train_stages
 
 
@@ -27,7 +27,7 @@ def run_job(job: Job) -> None:
         run_folder.start_run(job)
     with _tracker(job, dataset) if ranks.leads else nullcontext() as tracker:
         if not is_finished:
-            train_stages(Session(job, dataset, ranks, tracker))
+            train_stages(RunContext(job, dataset, ranks, tracker))
         if tracker:
             _track_results(job, tracker)
     ranks.barrier()

@@ -25,75 +25,71 @@ from actspan.workflows.recipe import (
     SupervisedRecipe,
     part_of,
 )
-from actspan.workflows.session import LAST, Model, Session
+from actspan.workflows.run_context import LAST, Model, RunContext
 
 PROPOSALS, TEACHER = "proposals.parquet", "teacher.parquet"
 
 
-def train_stages(session: Session) -> None:
-    recipe = session.recipe
+def train_stages(run: RunContext) -> None:
+    recipe = run.recipe
     if isinstance(recipe, SupervisedRecipe):
-        session.stage(LAST, lambda: _supervised(session, recipe))
+        run.stage(LAST, lambda: _supervised(run, recipe))
         return
     if isinstance(recipe, SmilRecipe):
-        session.stage(LAST, lambda: _smil(session, LAST, recipe))
+        run.stage(LAST, lambda: _smil(run, LAST, recipe))
         return
 
-    model = session.load(recipe.start_from) if recipe.start_from else None
+    model = run.load(recipe.start_from) if recipe.start_from else None
     if not model and not recipe.proposals:
-        model = session.stage("smil", lambda: _smil(session, "smil", recipe.smil))
+        model = run.stage("smil", lambda: _smil(run, "smil", recipe.smil))
     if isinstance(recipe, PmilRecipe):
-        session.stage(LAST, lambda: _pmil(session, LAST, recipe, model))
+        run.stage(LAST, lambda: _pmil(run, LAST, recipe, model))
         return
     if not model or model[0].architecture.method == "smil":
-        model = session.stage("pmil", lambda: _pmil(session, "pmil", recipe.pmil, model))
-    _students(session, recipe, model)
+        model = run.stage("pmil", lambda: _pmil(run, "pmil", recipe.pmil, model))
+    _students(run, recipe, model)
 
 
 def without_segments(sample: Sample) -> Sample:
     return replace(sample, segments=None)
 
 
-def _supervised(session: Session, recipe: SupervisedRecipe) -> Model:
+def _supervised(run: RunContext, recipe: SupervisedRecipe) -> Model:
     config = part_of(recipe, SupervisedConfig)
-    card = session.card(config)
-    return card, session.fit(LAST, card, Supervised(config, card.features, len(card.classes)), recipe.train)
+    card = run.card(config)
+    return card, run.fit(LAST, card, Supervised(config, card.features, len(card.classes)), recipe.train)
 
 
-def _smil(session: Session, name: str, stage: SmilStage) -> Model:
+def _smil(run: RunContext, name: str, stage: SmilStage) -> Model:
     config = part_of(stage, SmilConfig)
-    card = session.card(config)
+    card = run.card(config)
     method = Smil(config, card.features, len(card.classes))
-    return card, session.fit(name, card, method, stage.train, supervise=without_segments)
+    return card, run.fit(name, card, method, stage.train, supervise=without_segments)
 
 
-def _pmil(session: Session, name: str, stage: PmilStage, first: Model | None) -> Model:
-    if len(session.features.streams) == 1:
-        session.say("There is one stream, so IRC is off and PCE follows that stream's own attention.")
-    networks, smil_config, proposals = {}, None, session.outside_proposals or {}
+def _pmil(run: RunContext, name: str, stage: PmilStage, first: Model | None) -> Model:
+    if len(run.features.streams) == 1:
+        run.say("There is one stream, so IRC is off and PCE follows that stream's own attention.")
+    networks, smil_config, proposals = {}, None, run.outside_proposals or {}
     if first:
         first_card, networks["smil"] = first
         smil_config = part_of(first_card.architecture, SmilConfig)
-        smil = Smil(smil_config, session.features, len(session.classes))
-        proposer = Predictor(
-            TrainingProposer(smil, stage.augment.background_proposals), first[1], session.ranks
-        )
-        proposals = session.predicted(name, PROPOSALS, proposer, session.splits.train)
-        proposals |= Predictor(smil, first[1], session.ranks).detect_rows(
-            session.dataset, session.splits.validation
-        )
-    card = session.card(part_of(stage, TwoStageConfig, smil=smil_config))
+        smil = Smil(smil_config, run.features, len(run.classes))
+        proposer = Predictor(TrainingProposer(smil, stage.augment.background_proposals), first[1], run.ranks)
+        proposals = run.predicted(name, PROPOSALS, proposer, run.splits.train)
+        proposals |= Predictor(smil, first[1], run.ranks).detect_rows(run.dataset, run.splits.validation)
+    card = run.card(part_of(stage, TwoStageConfig, smil=smil_config))
     method = Pmil(part_of(stage, PmilConfig), card.features, len(card.classes), proposals)
-    networks["pmil"] = session.fit(name, card, method, stage.train, supervise=without_segments)
+    networks["pmil"] = run.fit(name, card, method, stage.train, supervise=without_segments)
     return card, nn.ModuleDict(networks)
 
 
-def _students(session: Session, recipe: PetalWeakRecipe, teacher: Model) -> None:
+def _students(run: RunContext, recipe: PetalWeakRecipe, teacher: Model) -> None:
     """Each refresh is a further stage, taught by P-MIL and by the last student's averaged weights."""
     config = part_of(
-        recipe, SupervisedConfig, method="petal" if session.features.subject_stream else "actionformer"
+        recipe, SupervisedConfig, method="petal" if run.features.subject_stream else "actionformer"
     )
-    card = session.card(config)
+    card = run.card(config)
     method = Supervised(config, card.features, len(card.classes))
     names = [*(f"student-{number + 1}" for number in range(recipe.labels.refreshes)), LAST]
 
@@ -102,9 +98,9 @@ def _students(session: Session, recipe: PetalWeakRecipe, teacher: Model) -> None
             return replace(sample, segments=None, labels=sample.labels if recipe.labels.own_classes else None)
 
         predictor = Predictor(
-            detector_of(model[0], session.outside_proposals), model[1], session.ranks, reveal=reveal
+            detector_of(model[0], run.outside_proposals), model[1], run.ranks, reveal=reveal
         )
-        return session.predicted(name, TEACHER, predictor, session.splits.train)
+        return run.predicted(name, TEACHER, predictor, run.splits.train)
 
     first_opinion = opinion(names[0], teacher)
     if not any(first_opinion.values()):
@@ -121,10 +117,8 @@ def _students(session: Session, recipe: PetalWeakRecipe, teacher: Model) -> None
             return replace(sample, segments=labels.segments, uncertain=labels.uncertain)
 
         weights = previous[1].state_dict() if previous else None
-        return card, session.fit(
-            name, card, method, recipe.train, supervise=supervise, initial_weights=weights
-        )
+        return card, run.fit(name, card, method, recipe.train, supervise=supervise, initial_weights=weights)
 
     student = None
     for name in names:
-        student = session.stage(name, partial(train, name, student))
+        student = run.stage(name, partial(train, name, student))

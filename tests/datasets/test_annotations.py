@@ -23,7 +23,7 @@ def test_no_action_differs_from_not_annotated(tmp_path, encoding):
             ]
         },
         "no action": {"annotations": []},
-        "weak": {"labels": ["a"]},
+        "weak": {"Labels": ["a"]},
         "weak, with an empty list": {"labels": ["a"], "annotations": []},
         "unknown": {},
     }
@@ -47,13 +47,15 @@ def test_label_ids_order_the_classes(tmp_path):
     [
         (
             {"v": {"annotations": [{"label": "a", "segment": [2, 1]}]}},
-            r"v.annotations.0: .* ends before it starts",
+            r"v.annotations.0.segment: .* ends before it starts",
         ),
         (
             {"v": {"annotations": [{"label": "a", "segment": [0, float("nan")]}]}},
             "v.annotations.0.segment.1.*finite",
         ),
         ({"v": {"annotations": [{"segment": [0, 1]}]}}, "v.annotations.0.label: Field required"),
+        ({"v": {"duration": 9, "annotations": [{"label": "a", "segment": [30, 90]}]}}, "must be in seconds"),
+        ({"v": {"labels": ["run"]}, "w": {"labels": ["Run"]}}, "'Run', 'run' differ only in case"),
         ({"v": {"fps": 0}}, "v.fps"),
         ({}, "lists no videos"),
         ('{"database": {"v": {}, "v": {}}}', "lists 'v' twice"),

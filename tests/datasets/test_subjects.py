@@ -84,6 +84,8 @@ def test_boxes_as_people_save_them(text, tmp_path):
         (CLEAN.replace("30.5", "30,5"), "line 2 has 8 cells"),
         (CLEAN.replace("30.5", "5"), "line 2: x2 '5' is less than x1"),
         (CLEAN.replace("007,3", "007,1.000"), "line 2: frame '1.000' is ambiguous"),
+        (CLEAN.replace("30.5", '"1,030"'), "line 2: x2 '1,030' is ambiguous"),
+        (CLEAN.replace("30.5", '"30,5"').replace(",100,", ",1.000,"), "line 3: x2 '1.000' is ambiguous"),
         (CLEAN.replace("007,3", "007,2.5"), "not a whole number"),
         (CLEAN.replace("007,3", ",3"), "line 2: video '' is empty"),
         (CLEAN.replace(",40,", ",400,").replace(",25,", ",250,"), "outside a 100x50 frame"),

@@ -90,11 +90,12 @@ def test_a_run_resumes_on_other_ranks_under_any_stage(train_on, reference, tmp_p
             assert_same_run(out, reference)
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(train_on, reference, tmp_path, capfd):
+@pytest.mark.parametrize("file", ["state.safetensors", "complete.json"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(train_on, reference, tmp_path, capfd, file):
     out = shutil.copytree(
         reference, tmp_path / "run", ignore=shutil.ignore_patterns("metrics.json", "tracking.json")
     )
-    (out / "checkpoints/step-00000015/state.safetensors").write_bytes(b"cut short")
+    (out / "checkpoints/step-00000015" / file).write_bytes(b"cut short")
     train_on(1, {out: {}})
     assert "step-00000015 is damaged" in capfd.readouterr().err
     assert (out / "model/model.safetensors").read_bytes() == (

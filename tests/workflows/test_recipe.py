@@ -1,11 +1,12 @@
 import math
+from pathlib import Path
 
 import pytest
 
 from actspan import ActspanError
 from actspan.datasets.dataset import Dataset
 from actspan.distributed.config import TrainConfig
-from actspan.workflows.recipe import build_recipe
+from actspan.workflows.recipe import RECIPES, build_recipe, known_keys
 from actspan.workflows.recipe_files import built_in_names, requested_keys
 from actspan.workflows.sizing import sized_keys
 
@@ -91,3 +92,16 @@ def test_a_key_goes_to_the_last_stage_that_has_it():
     assert (recipe.model.width, recipe.pmil.model.width) == (32, None)
     with pytest.raises(ActspanError, match=r"unknown key 'loss.lambda_irc'"):
         requested_keys("petal", {"loss.lambda_irc": 1})
+
+
+def test_the_manual_has_every_key_and_recipe():
+    manual = "".join(
+        (Path(__file__).parents[2] / "docs" / page).read_text() for page in ("recipes.md", "weak-labels.md")
+    )
+    keys = {
+        key
+        for schema in RECIPES.values()
+        for key in known_keys(schema)
+        if not key.startswith(("smil.", "pmil."))
+    }
+    assert [name for name in [*keys, *built_in_names()] if f"`{name}`" not in manual] == []

@@ -12,16 +12,16 @@ class ModelConfig(Strict):
     width: PositiveInt = 512
     heads: PositiveInt = 4
     levels: Annotated[int, Field(ge=1, le=16)] = 6
-    window: PositiveInt = 19
+    window: Annotated[int, Field(ge=1, le=1025)] = 19
     global_top_level: bool = False
-    head_convolutions: Annotated[int, Field(ge=1)] = 3
+    head_convolutions: Annotated[int, Field(ge=1, le=16)] = 3
     drop_path: Fraction = 0.1
     standardise: bool = False
-    resize_to: PositiveInt | None = None
+    resize_to: Annotated[int, Field(ge=1, le=16_384)] | None = None
     position_encoding: bool = False
     class_agnostic: bool = False
     subjects: Annotated[int, Field(ge=1, le=MAX_SUBJECTS)] = 6
-    subject_depth: PositiveInt = 8
+    subject_depth: Annotated[int, Field(ge=1, le=64)] = 8
     subject_width: PositiveInt | None = None  # None: the features' own
 
     @model_validator(mode="after")

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -20,13 +21,14 @@ from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detections import Detections, write_detections
 from actspan.evaluation.scores import ANY_ACTION, Scores, score, score_videos
 from actspan.models.card import CARD, DEFAULT_THRESHOLD, Architecture, ModelCard
-from actspan.models.method import Detector, Method
+from actspan.models.method import Method
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.temporal.segments import Segments
 from actspan.tracking.runs import Tracker
 from actspan.workflows import model_store, run_folder
 from actspan.workflows.inputs import read_proposals
 from actspan.workflows.job import Job, supervision_of
+from actspan.workflows.recipe import PetalWeakRecipe, PmilRecipe
 from actspan.workflows.run_folder import RunMetrics
 
 LAST = ""  # the name of the last stage, whose files are at the top of the run's folder
@@ -36,15 +38,15 @@ SHARED_TRAIN_KEYS = ("precision", "zero_stage", "accumulation", "checkpoint_ever
 Model = tuple[ModelCard, nn.Module]
 
 
-class Session:
+class _Benchmark(NamedTuple):
+    rows: np.ndarray
+    uses_segments: bool  # or only video-level labels
+
+
+class RunContext:
     def __init__(self, job: Job, dataset: Dataset, ranks: Ranks, tracker: Tracker | None) -> None:
-        self.job, self.recipe, self.dataset, self.ranks, self._tracker = (
-            job,
-            job.recipe,
-            dataset,
-            ranks,
-            tracker,
-        )
+        self.job, self.recipe = job, job.recipe
+        self.dataset, self.ranks, self._tracker = dataset, ranks, tracker
         self.features, self.classes = dataset.manifest.features, dataset.manifest.classes
         self.splits = split(dataset, self.recipe.data, supervision_of(self.recipe))
         files = job.resolved.get("proposals")
@@ -52,14 +54,14 @@ class Session:
         self._steps = self._chosen_step = 0
 
         # Held-out videos are training videos, whose segments a weak recipe must not read.
-        may_read = supervision_of(self.recipe) == "segments" or self.splits.names.validation != HOLDOUT
-        self._validates_segments = may_read and self._has("segments", self.splits.validation)
-        self._validates = self._validates_segments or (
-            supervision_of(self.recipe) == "labels" and self._has("labels", self.splits.validation)
-        )
-        if not self._validates:
+        is_weak = supervision_of(self.recipe) == "labels"
+        hides_segments = is_weak and self.splits.names.validation == HOLDOUT
+        columns = ["segments"] * (not hides_segments) + ["labels"] * is_weak
+        self._validation = self._benchmark(self.splits.validation, columns)
+        self._test = self._benchmark(self.splits.test, ["segments", *columns])
+        if not self._validation:
             self.say("There is nothing to validate on, so the last weights are kept.")
-        elif not self._validates_segments:
+        elif not self._validation.uses_segments:
             self.say("Validation uses no segments, so weights are chosen on video-level mAP.")
 
     def say(self, text: str) -> None:
@@ -80,8 +82,7 @@ class Session:
         self, name: str, card: ModelCard, method: Method, config: TrainConfig, **options: Any
     ) -> nn.Module:
         """Runs the loop for one stage. `options` are further fields of `Stage`."""
-        last = self.recipe.train
-
+        last, validation = self.recipe.train, self._validation
         inherited = {
             key: getattr(last, key)
             for key in SHARED_TRAIN_KEYS
@@ -90,8 +91,8 @@ class Session:
         self._steps = min(config.total_steps(len(self.splits.train)), last.max_steps or np.iinfo(int).max)
         config = config.model_copy(update=inherited | {"max_steps": self._steps})
 
-        def validate(network: nn.Module) -> float:
-            return self._validation(card, Predictor(method, network, self.ranks)).average
+        def validate(benchmark: _Benchmark, network: nn.Module) -> float:
+            return self._scored(benchmark, card, Predictor(method, network, self.ranks)).average
 
         def on_step(record: dict[str, float]) -> None:
             if self._tracker:
@@ -104,7 +105,7 @@ class Session:
             self.dataset,
             self.splits.train,
             self._location(name),
-            validate if self._validates else None,
+            partial(validate, validation) if validation else None,
             **options,
         )
         network, self._chosen_step = fit(stage, self.ranks, on_step)
@@ -116,7 +117,7 @@ class Session:
         if name != LAST and self._agreed(storage.exists(storage.join(location, CARD))):
             self.say(f"Stage {name} has already finished.")
             return self.load(location)
-        if name != LAST or self.job.resolved.get("smil.method"):
+        if name != LAST or isinstance(self.recipe, PmilRecipe | PetalWeakRecipe):
             self.say(f"Stage {name or self.recipe.method}:")
         card, network = train()
         if name == LAST:
@@ -140,18 +141,16 @@ class Session:
         return read_proposals([location], self.classes)
 
     def _finish(self, card: ModelCard, network: nn.Module) -> None:
-        detector: Detector = model_store.detector_of(card, self.outside_proposals)
+        detector = model_store.detector_of(card, self.outside_proposals)
         predictor = Predictor(detector, network, self.ranks, reveal=model_store.revealed_to(card))
-        validation = self._validation(card, predictor) if self._validates else None
+        validation = self._scored(self._validation, card, predictor) if self._validation else None
         if validation:
             card.score_threshold = validation.best_f1_threshold
         if self.ranks.leads:
             model_store.save_model(self._location(LAST, run_folder.MODEL), card, network)
-        test = None
-        if self._has("segments", self.splits.test):
-            test = self._scored(card, predictor, self.splits.test, title="Testing")
-            for line in test.notes:
-                self.say(line)
+        test = self._scored(self._test, card, predictor, title="Testing") if self._test else None
+        for line in test.notes if test else []:
+            self.say(line)
         metrics = RunMetrics(
             steps=self._steps,
             chosen_step=self._chosen_step,
@@ -161,25 +160,25 @@ class Session:
         if self.ranks.leads:
             write_document(self._location(LAST, run_folder.METRICS), metrics)
 
-    def _validation(self, card: ModelCard, predictor: Predictor) -> Scores:
-        if self._validates_segments:
-            return self._scored(card, predictor, self.splits.validation)
-        found = replace(predictor, reveal=without_answers).detect_rows(self.dataset, self.splits.validation)
-        return score_videos(Detections(card.classes, found), self.dataset.annotations(self.splits.validation))
-
     def _scored(
-        self, card: ModelCard, predictor: Predictor, rows: np.ndarray, title: str | None = None
+        self, benchmark: _Benchmark, card: ModelCard, predictor: Predictor, title: str | None = None
     ) -> Scores:
-        found, config = (
-            Detections(card.classes, predictor.detect_rows(self.dataset, rows, title)),
-            self.recipe.evaluate,
-        )
+        config, truth = self.recipe.evaluate, self.dataset.annotations(benchmark.rows)
+        if not benchmark.uses_segments:
+            predictor = replace(predictor, reveal=without_answers)
+        found = Detections(card.classes, predictor.detect_rows(self.dataset, benchmark.rows, title))
         if config.class_scores:
             found = read_class_scores(config.class_scores, found.videos, self.classes).fuse(found)
-        return score(found, self.dataset.annotations(rows), config.protocol, config.tiou)
+        if benchmark.uses_segments:
+            return score(found, truth, config.protocol, config.tiou)
+        return score_videos(found, truth)
 
-    def _has(self, column: str, rows: np.ndarray) -> bool:
-        return len(self.dataset.flattened(column, rows)[0]) > 0
+    def _benchmark(self, rows: np.ndarray, columns: list[str]) -> _Benchmark | None:
+        """Scores by the first of these columns of the index in which the videos have anything."""
+        for column in columns:
+            if len(self.dataset.flattened(column, rows)[0]):
+                return _Benchmark(rows, uses_segments=column == "segments")
+        return None
 
     def _agreed(self, holds: bool) -> bool:
         """Every rank looks before any writes, and all take the same branch."""
