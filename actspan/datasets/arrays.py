@@ -2,9 +2,9 @@
 
 import io
 import math
+import re
 import zipfile
 import zlib
-from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,8 +14,13 @@ from actspan.errors import ActspanError, listing
 from actspan.storage import Bytes
 
 SUFFIXES = (".npy", ".npz")
-MAX_HEADER_BYTES = 16_384
+MAX_HEADER_BYTES = 4096
 MAX_UNZIPPED_BYTES = 16 << 30
+HEADER = re.compile(
+    r"""(?=.*descr\W+(?<=['"])(?P<dtype>[<>|=]?(b1|[iu][1248]|f[248]))\b)"""
+    r"(?=.*fortran_order\W+(?P<fortran>True|False))"
+    r"(?=.*shape[^(]{1,8}\((?P<shape>[\d, L]*)\))"
+)
 USUAL_ARRAY_NAMES = ("feats", "features")
 
 
@@ -27,21 +32,24 @@ def read_array(location: str, stream: str) -> np.ndarray:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 content = archive.read(_member(archive, stream))
         return parse_array(content)
-    except (ValueError, TokenError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ActspanError(f"{location} cannot be read as a NumPy array: {error}.") from error
 
 
 def parse_array(content: Bytes) -> np.ndarray:
     """A read-only view of a `.npy` file's bytes."""
-    head = io.BytesIO(content[:MAX_HEADER_BYTES])
-    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(head)
-    if dtype.kind not in "fiub":
-        raise ValueError(f"it holds {dtype} values, not real numbers")
-    if math.prod(shape) * dtype.itemsize > len(content) - head.tell():
+    length_bytes = 2 if npy.read_magic(io.BytesIO(content[: npy.MAGIC_LEN])) == (1, 0) else 4
+    start = npy.MAGIC_LEN + length_bytes
+    end = start + int.from_bytes(content[npy.MAGIC_LEN : start], "little")
+    # NumPy's own reader goes through `ast`, which Python 3.11 cannot run in several threads at once.
+    header = HEADER.match(bytes(content[start : min(end, MAX_HEADER_BYTES)]).decode("latin-1"))
+    if header is None:
+        raise ValueError("it is not a plain array of real numbers")
+    shape, dtype = tuple(map(int, re.findall(r"\d+", header["shape"]))), np.dtype(header["dtype"])
+    if math.prod(shape) * dtype.itemsize > len(content) - end:
         raise ValueError(f"it is cut short of the shape {shape} that its header claims")
-    values = np.frombuffer(content, dtype, math.prod(shape), head.tell())
-    return values.reshape(shape, order="F" if fortran_order else "C")
+    values = np.frombuffer(content, dtype, math.prod(shape), end)
+    return values.reshape(shape, order="F" if header["fortran"] == "True" else "C")
 
 
 def array_chunks(array: np.ndarray) -> list[Bytes]:

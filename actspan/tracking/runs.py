@@ -6,10 +6,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from mlflow import MlflowClient
+from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, RunTag
 
 from actspan import storage
@@ -30,6 +31,9 @@ class Tracker:
         self, uri: str, receipt_location: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
     ) -> None:
         self._uri, self._receipt_location, self._name = uri, receipt_location, name
+        self._database = (
+            Path(uri.removeprefix("sqlite:///")).resolve() if uri.startswith("sqlite:///") else None
+        )
         self._params = [Param(key, without_credentials(str(value))) for key, value in params.items()]
         self._tags = [RunTag(key, without_credentials(value)) for key, value in tags.items()]
         self._receipt = read_receipt(receipt_location, uri)
@@ -43,7 +47,7 @@ class Tracker:
     def __enter__(self) -> Self:
         self._thread.start()
         # A new local database takes seconds of Python to set up, which would slow the first steps.
-        if self._uri.startswith("sqlite:"):
+        if self._database:
             self._tried.wait(DELIVER_EVERY_SECONDS)
         return self
 
@@ -110,6 +114,8 @@ class Tracker:
 
     def _connect(self) -> tuple[MlflowClient, str]:
         if self._client is None or self._receipt.run_id is None:
+            if self._database:
+                _create_database(self._database)
             client = MlflowClient(self._uri)
             if self._receipt.run_id is None:
                 self._receipt.run_id = client.create_run(
@@ -128,12 +134,27 @@ class Tracker:
         if experiment := client.get_experiment_by_name(name):
             return str(experiment.experiment_id)
         # A local database keeps its artifacts beside it, wherever the command was started.
-        database = self._uri.removeprefix("sqlite:///")
-        beside = None if database == self._uri else Path(database).resolve().with_name("mlruns").as_uri()
-        return client.create_experiment(name, artifact_location=beside)
+        beside = self._database.with_name("mlruns").as_uri() if self._database else None
+        try:
+            return client.create_experiment(name, artifact_location=beside)
+        except MlflowException:
+            if experiment := client.get_experiment_by_name(name):  # Another run was quicker.
+                return str(experiment.experiment_id)
+            raise
 
     def _fault(self, error: Exception) -> str:
         return without_credentials(f"MLflow at {self._uri} failed: {str(error).partition(chr(10))[0]:.200}.")
+
+
+def _create_database(path: Path) -> None:
+    """MLflow builds its tables in place, so two runs at once, or a kill, would ruin the file for good."""
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        MlflowClient(f"sqlite:///{folder}/new.db").search_experiments()
+        with suppress(FileExistsError):  # Another run was quicker.
+            os.link(f"{folder}/new.db", path)
 
 
 def _now_ms() -> int:

@@ -64,6 +64,12 @@ def test_arrays_survive_the_round_trip(tmp_path, dtype, order):
     np.testing.assert_array_equal(sample.streams["features"], array.astype(np.float32))
 
 
+def test_reading_samples_stays_out_of_the_parser_that_threads_crash(packed, monkeypatch):
+    dataset = Dataset(packed)
+    monkeypatch.setattr("ast.parse", None)
+    assert dataset.read(3).video == "v.03"
+
+
 def npy_bytes(array):
     content = io.BytesIO()
     np.save(content, array)
@@ -90,7 +96,9 @@ def with_value(maps, value):
             lambda maps: npy_bytes(maps).replace(b"3, 4, 8), }" + b" " * 9, b"3, 4, 8000000000), }"),
             "cut short",
         ),
-        (lambda maps: npy_bytes(np.array([{}], object)), "holds object values"),
+        (lambda maps: npy_bytes(np.array([{}], object)), "not a plain array of real numbers"),
+        (lambda maps: npy_bytes(np.zeros(3, [("a", "<f4")])), "not a plain array"),
+        (lambda maps: npy_bytes(maps.astype(complex)), "not a plain array"),
         (lambda maps: pickle.dumps(maps), "cannot be read as a NumPy array"),
         (lambda maps: b"", "cannot be read as a NumPy array"),
     ],

@@ -1,5 +1,6 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -166,6 +167,20 @@ def test_a_run_that_mlflow_missed_is_delivered_by_running_it_again(packed, tmp_p
     delivered = actspan.train("actionformer", packed, tmp_path, overrides=TINY)
     assert "Training for" not in capfd.readouterr().err
     assert len(MlflowClient().get_metric_history(delivered.tracking.run_id, "loss")) == 12
+
+
+def test_runs_that_start_together_share_a_new_database(packed, tmp_path):
+    uri = f"sqlite:///{tmp_path}/new/mlflow.db"
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(
+            lambda name: actspan.train(
+                "actionformer", packed, tmp_path / name, overrides=TINY, tracking_uri=uri
+            ),
+            "ab",
+        )
+        assert [MlflowClient(uri).get_run(one.tracking.run_id).info.status for one in runs] == [
+            "FINISHED"
+        ] * 2
 
 
 def test_hapt_streams_from_s3_into_two_ranks_with_default_settings(s3):

@@ -59,7 +59,12 @@ class AttentionUnit(nn.Module):
         self.first = Temporal(inputs, config.attention_width, 3)
         self.second = Temporal(config.attention_width, config.attention_width, 3)
         self.output = Temporal(config.attention_width, 1, 1)
-        self.sites = [DropoutSite(width, config.attention_dropout) for width in (config.attention_width, 1)]
+        # CO2-Net drops the logit too. Without its guide loss, that lets attention die at no cost.
+        logit_rate = config.attention_dropout if config.network == "co2" else 0.0
+        self.sites = [
+            DropoutSite(config.attention_width, config.attention_dropout),
+            DropoutSite(1, logit_rate),
+        ]
 
     def forward(self, values: Tensor, drop: Drop) -> Tensor:
         hidden = _activate(self.second(drop(_activate(self.first(values)))))
