@@ -33,9 +33,9 @@ class _Slot(NamedTuple):
 
 class Loader:
     def __init__(
-        self, dataset: Dataset, plan: Plan, method: Method, supervise: Callable[[Sample], Sample]
+        self, dataset: Dataset, plan: Plan, method: Method, precompute: Callable[[Sample], Sample]
     ) -> None:
-        self._dataset, self._plan, self._method, self._supervise = dataset, plan, method, supervise
+        self._dataset, self._plan, self._method, self._precompute = dataset, plan, method, precompute
         self._costs = method.costs(dataset.column("snippets"))
         self._cache: dict[int, Sample] = {}
         self._cache_lock = threading.Lock()
@@ -67,7 +67,7 @@ class Loader:
         """Videos come up evenly, so the cache fills once: evicting would gain nothing."""
         if row in self._cache:
             return self._cache[row]
-        sample = self._method.precompute(self._supervise(self._dataset.read(row)))
+        sample = self._precompute(self._dataset.read(row))
         with self._cache_lock:
             if (
                 sample.proposals

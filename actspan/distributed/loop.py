@@ -79,7 +79,12 @@ def fit(stage: Stage, ranks: Ranks, on_step: Callable[[dict[str, float]], None])
             for record in read_history(stage.folder):
                 on_step(record)
         advance = stack.enter_context(progress("Training", total_steps, first_step, shown=ranks.leads))
-        loader = Loader(stage.dataset, plan, stage.method, stage.supervise)
+        loader = Loader(
+            stage.dataset,
+            plan,
+            stage.method,
+            lambda sample: stage.method.precompute(chosen, stage.supervise(sample)),
+        )
         batches = loader.hands(range(first_step, total_steps), ranks, config.accumulation)
         started = time.perf_counter()
         for step, hands in enumerate(batches, first_step + 1):

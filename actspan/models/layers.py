@@ -65,6 +65,11 @@ def calibrate(module: nn.Module, arrays: list[np.ndarray]) -> None:
         module.fit(np.concatenate(arrays))
 
 
+def centre_of(module: nn.Module, width: int) -> np.ndarray:
+    """The row that a `standardiser` maps to zero."""
+    return module.mean.cpu().numpy() if isinstance(module, Standardiser) else np.zeros(width, np.float32)
+
+
 def uniform_weight(*shape: int, fan_in: int) -> nn.Parameter:
     """PyTorch's default for linear layers and convolutions."""
     return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))

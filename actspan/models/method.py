@@ -66,7 +66,7 @@ class Method(Detector):
         """How many pairs of videos that share a class each global batch should hold."""
         return 0
 
-    def precompute(self, sample: Sample) -> Sample:
+    def precompute(self, network: nn.Module, sample: Sample) -> Sample:
         """Work that no parameter or step affects. The loop keeps any pooled proposals that result."""
         return sample
 

@@ -3,4 +3,4 @@ method: smil
 model: {standardise: true}
 decode: {relative_attention: true}
 train: {schedule: cosine, warmup_share: 0.05, ema_decay: 0.999}
-evaluate: {tiou: "0.1:0.7"}
+evaluate: {tiou: "0.1:0.7", choose_decoding: true}

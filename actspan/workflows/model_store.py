@@ -19,10 +19,13 @@ from actspan.models.supervised.method import Supervised
 from actspan.models.weak.config import SmilConfig, TwoStageConfig
 from actspan.models.weak.smil import Smil
 from actspan.models.weak.two_stage import TwoStage
+from actspan.schema import flattened
 from actspan.storage import Location
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
 from actspan.tracking.artifacts import model_folder
+from actspan.workflows.recipe import from_keys
+from actspan.workflows.recipe_files import place_key
 
 
 def detector_of(card: ModelCard, proposals: Mapping[str, Segments] | None = None) -> Detector:
@@ -41,6 +44,13 @@ def revealed_to(card: ModelCard) -> Callable[[Sample], Sample]:
         note("decode.scorer=truth scores proposals by the annotations: an upper bound, and not a prediction.")
         return lambda sample: replace(sample, labels=None)
     return without_answers
+
+
+def with_decoding(card: ModelCard, overrides: Mapping[str, object]) -> ModelCard:
+    keys = flattened(card.architecture.model_dump())
+    known = [key for key in keys if "decode." in key]
+    keys |= {place_key(key, known, "The overrides"): value for key, value in overrides.items()}
+    return card.model_copy(update={"architecture": from_keys(type(card.architecture), keys, "The overrides")})
 
 
 def save_model(location: Location, card: ModelCard, network: nn.Module) -> None:

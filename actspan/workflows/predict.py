@@ -24,15 +24,12 @@ from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detections import Detections, require_known_suffix, write_detections
 from actspan.evaluation.scores import ANY_ACTION
 from actspan.models.card import ModelCard
-from actspan.schema import flattened
 from actspan.storage import Location
 from actspan.temporal.sample import DEFAULT_STREAM, FeatureSpec, Sample
 from actspan.temporal.timeline import Timing
 from actspan.workflows.inputs import read_proposals, require_coverage
-from actspan.workflows.model_store import detector_of, load_model, revealed_to
+from actspan.workflows.model_store import detector_of, load_model, revealed_to, with_decoding
 from actspan.workflows.pack import boxes_of
-from actspan.workflows.recipe import from_keys
-from actspan.workflows.recipe_files import place_key
 
 
 def predict(
@@ -63,7 +60,7 @@ def predict(
             "--subset is for packed data; --fps, --boxes and --frame-size are for feature files."
         )
     card, network = load_model(model)
-    card = _with_decoding(card, overrides or {})
+    card = with_decoding(card, overrides or {})
     if proposals and card.architecture.method != "pmil":
         raise ActspanError(f"--proposals is for P-MIL, and {model} is {card.architecture.method}.")
     outside = read_proposals(proposals, card.classes) if proposals else None
@@ -95,13 +92,6 @@ def predict(
     if out is not None:
         write_detections(detections, out)
     return detections
-
-
-def _with_decoding(card: ModelCard, overrides: Mapping[str, object]) -> ModelCard:
-    keys = flattened(card.architecture.model_dump())
-    known = [key for key in keys if "decode." in key]
-    keys |= {place_key(key, known, "The overrides"): value for key, value in overrides.items()}
-    return card.model_copy(update={"architecture": from_keys(type(card.architecture), keys, "The overrides")})
 
 
 def _labeller(

@@ -26,6 +26,7 @@ class EvaluateConfig(Strict):
     protocol: ProtocolName = "standard"
     tiou: str = "0.3:0.7"
     class_scores: str | None = None
+    choose_decoding: bool = False
 
     @field_validator("tiou")
     @classmethod

@@ -14,7 +14,7 @@ from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import HOLDOUT, split
 from actspan.distributed.config import TrainConfig
 from actspan.distributed.inference import Predictor, without_answers
-from actspan.distributed.loop import Stage, fit
+from actspan.distributed.loop import SELECTION_MARGIN_POINTS, Stage, fit
 from actspan.distributed.ranks import Ranks
 from actspan.documents import write_document
 from actspan.evaluation.class_scores import read_class_scores
@@ -30,6 +30,7 @@ from actspan.workflows.inputs import read_proposals
 from actspan.workflows.job import Job, supervision_of
 from actspan.workflows.recipe import PetalWeakRecipe, PmilRecipe
 from actspan.workflows.run_folder import RunMetrics
+from actspan.workflows.sizing import decoding_alternatives
 
 LAST = ""  # the name of the last stage, whose files are at the top of the run's folder
 # Earlier stages follow the last in how the work is done, unless they say otherwise.
@@ -141,14 +142,31 @@ class RunContext:
         return read_proposals([location], self.classes)
 
     def _finish(self, card: ModelCard, network: nn.Module) -> None:
-        detector = model_store.detector_of(card, self.outside_proposals)
-        predictor = Predictor(detector, network, self.ranks, reveal=model_store.revealed_to(card))
-        validation = self._scored(self._validation, card, predictor) if self._validation else None
-        if validation:
+        reveal = model_store.revealed_to(card)
+
+        def scored(benchmark: _Benchmark, card: ModelCard, title: str | None = None) -> Scores:
+            detector = model_store.detector_of(card, self.outside_proposals)
+            return self._scored(
+                benchmark, card, Predictor(detector, network, self.ranks, reveal=reveal), title
+            )
+
+        validation = None
+        if self._validation:
+            validation, first_card, chosen = scored(self._validation, card), card, None
+            for keys in decoding_alternatives(self.recipe, self.job.requested, card):
+                other_card = model_store.with_decoding(first_card, keys)
+                other = scored(self._validation, other_card)
+                if other.average > validation.average + SELECTION_MARGIN_POINTS:
+                    validation, card, chosen = other, other_card, keys
+            if chosen:
+                self.say(
+                    "Chosen on validation data: "
+                    + " ".join(f"{key}={value}" for key, value in chosen.items())
+                )
             card.score_threshold = validation.best_f1_threshold
         if self.ranks.leads:
             model_store.save_model(self._location(LAST, run_folder.MODEL), card, network)
-        test = self._scored(self._test, card, predictor, title="Testing") if self._test else None
+        test = scored(self._test, card, title="Testing") if self._test else None
         for line in test.notes if test else []:
             self.say(line)
         metrics = RunMetrics(

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from actspan.datasets.dataset import Dataset
+from actspan.models.card import ModelCard
+from actspan.schema import flattened
 from actspan.workflows.recipe import Keys, PetalWeakRecipe, PmilRecipe, Recipe, SmilRecipe, SupervisedRecipe
 
 MIN_STEPS, PASSES = 700, 35
@@ -15,6 +17,7 @@ BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
 
 MIL_BATCH, MIL_BASE_LR = 10, 1e-3
 MIL_MIN_STEPS, MIL_STEPS_PER_CLASS, MIL_PASSES = 1000, 20, 25
+WIDER_DECODINGS = ((0.05, 0.2), (0.02, 4.0))  # the class threshold, and S-MIL's weight for the video's score
 MAX_SAMPLED_SNIPPETS, SPARSE_FROM_SNIPPETS = 500, 256
 
 
@@ -112,6 +115,23 @@ def sized_keys(recipe: Recipe, requested: Keys, dataset: Dataset, rows: np.ndarr
     elif not isinstance(recipe, PmilRecipe):
         sizer.supervised(recipe)
     return sizer.chosen
+
+
+def decoding_alternatives(recipe: Recipe, requested: Keys, card: ModelCard) -> list[Keys]:
+    """Where classes are hard to tell apart, it pays to keep more, and to lean on the video's score."""
+    if not recipe.evaluate.choose_decoding or not isinstance(recipe, SmilRecipe | PmilRecipe):
+        return []
+    smil = "" if isinstance(recipe, SmilRecipe) else "smil."
+    free = flattened(card.architecture.model_dump()).keys() - requested.keys()
+    alternatives = [
+        {
+            "decode.class_threshold": threshold,
+            f"{smil}decode.class_threshold": threshold,
+            f"{smil}decode.video_score_weight": weight,
+        }
+        for threshold, weight in WIDER_DECODINGS
+    ]
+    return [{key: value for key, value in keys.items() if key in free} for keys in alternatives]
 
 
 def _power_of_two(value: float) -> int:

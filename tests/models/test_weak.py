@@ -54,7 +54,7 @@ def loss_and_gradients(method, network, own_draws, counts=None, dtype=torch.floa
 def test_pooling_is_roi_align_for_long_tiny_and_overhanging_proposals():
     features = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
     bounds = np.array([[0, 300], [0, 0], [10.2, 10.5], [290, 310], [3, 11], [3, 11], [40.25, 171.5]])
-    pooled = pool_proposals({"x": features}, bounds, mean_outside=False)
+    pooled = pool_proposals({"x": features}, bounds, {"x": np.zeros(3, np.float32)})
     padded = torch.nn.functional.pad(torch.tensor(features).T, (100, 100))[None, :, :, None]
     tops, bottoms = (bounds + np.diff(bounds) * [-0.25, 0.25] + 99.5).T
     boxes = torch.tensor(np.stack([0 * tops, tops, 0 * tops + 1, bottoms], 1)).float()
@@ -111,7 +111,8 @@ def test_pmil_trains_on_odd_videos_and_a_batch_is_the_sum_of_its_parts(widths, f
     bounds = [random_bounds(random, 1500) / 2, random_bounds(random, 9) / 2, [], [[2, 5]], [[3, 3], [3, 3]]]
     proposals = {str(number): Segments.of(own, [0] * len(own)) for number, own in enumerate(bounds)}
     method = Pmil(PmilConfig(model={"features": features}), spec, 3, proposals)
-    network, pooled = method.build_network(), [method.precompute(sample) for sample in samples]
+    network = method.build_network()
+    pooled = [method.precompute(network, sample) for sample in samples]
     assert method.training_batch(draws(pooled)).targets.counts == [1000, 9, 1, 1, 2]
 
     terms, whole, counts = loss_and_gradients(method, network, draws(pooled))
@@ -180,7 +181,7 @@ def test_fusion_averages_the_two_scores_of_a_candidate():
 
 def test_pseudo_labels_are_cleaned():
     found = Segments.of(
-        [[0, 10], [0, 20], [30, 34], [40, 44], [50, 60]], [0, 0, 0, 0, 1], [0.4, 0.1, 0.3, 0.1, 0.8]
+        [[0, 10], [0, 15], [30, 34], [40, 44], [50, 60]], [0, 0, 0, 0, 1], [0.4, 0.1, 0.3, 0.1, 0.8]
     )
     plain = {
         "own_classes": True,
@@ -199,5 +200,5 @@ def test_pseudo_labels_are_cleaned():
 
     assert cleaned() == ([[0, 10, 1], [30, 34, 1]], [])
     assert cleaned(own_classes=False)[0] == [[50, 60, 1], [0, 10, 1]]
-    assert cleaned(merge=True, weighted=True)[0] == [[0, 12, 1], [30, 34, 0.75]]
-    assert cleaned(merge=True, edge_tolerance=0.2, doubt_ratio=0.2)[1] == [[8, 16], [40, 44]]
+    assert cleaned(merge=True, weighted=True)[0] == [[0, 11, 1], [30, 34, 0.75]]
+    assert cleaned(merge=True, edge_tolerance=0.1, doubt_ratio=0.2)[1] == [[9, 13], [40, 44]]

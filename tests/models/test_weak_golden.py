@@ -58,7 +58,7 @@ def pmil(tmp_path):
 
 def test_pmil_pooling_outputs_losses_and_gradients(pmil):
     recorded, _, network, samples, method = pmil
-    pooled = [method.precompute(sample) for sample in samples]
+    pooled = [method.precompute(network["pmil"], sample) for sample in samples]
     for sample in pooled:
         regions = np.concatenate(
             [own.reshape(-1, 3, 16) for own in sample.proposals.regions.values()], axis=2

@@ -8,9 +8,18 @@ from mlflow import MlflowClient
 import actspan
 from actspan import ActspanError
 from actspan.evaluation.detections import read_detections
+from actspan.workflows.model_store import load_model
+from actspan.workflows.recipe import build_recipe
+from actspan.workflows.recipe_files import requested_keys
+from actspan.workflows.sizing import decoding_alternatives
 from tests.making import as_arguments, history, losses, make_inputs, run, train_together
 
-QUICK = {"train.max_steps": 15, "train.precision": "fp32", "train.batch_size": 4}
+QUICK = {
+    "train.max_steps": 15,
+    "train.precision": "fp32",
+    "train.batch_size": 4,
+    "evaluate.choose_decoding": False,
+}
 
 
 def weights(folder):
@@ -179,3 +188,14 @@ def test_default_settings_learn_from_one_stream_at_any_class_count_and_scale(
     actspan.pack(tmp_path / "a.json", tmp_path / "features", tmp_path / "data", span=True)
     assert actspan.train("pmil", tmp_path / "data", tmp_path / "run").metrics.test["average"] > 70
     assert "one stream, so IRC is off" in capfd.readouterr().err
+
+
+def test_validation_chooses_the_decoding_but_never_a_key_that_the_user_set(trained):
+    card = load_model(trained[1].model)[0]
+    requested = requested_keys("pmil", {"decode.class_threshold": 0.3})
+    assert decoding_alternatives(build_recipe(requested), requested, card)[-1] == {
+        "smil.decode.class_threshold": 0.02,
+        "smil.decode.video_score_weight": 4,
+    }
+    published = requested_keys("pmil-thumos14")
+    assert decoding_alternatives(build_recipe(published), published, card) == []

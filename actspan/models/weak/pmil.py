@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from actspan.models.layers import calibrate
+from actspan.models.layers import calibrate, centre_of
 from actspan.models.method import Draw, Method, TrainingBatch, device_of, require_finite, to_device
 from actspan.models.rows import joined, with_filler
 from actspan.models.weak import mil
@@ -35,10 +35,12 @@ class Pmil(Method):
     def build_objective(self) -> PmilLoss:
         return PmilLoss(self.config.loss)
 
-    def precompute(self, sample: Sample) -> Sample:
+    def precompute(self, network: nn.Module, sample: Sample) -> Sample:
         """Swaps the features for pooled proposals. A video with none trains as one proposal."""
         bounds = self._bounds(sample)
-        pooled = self._pool(sample, bounds if len(bounds) else np.array([[0.0, sample.timeline.snippets]]))
+        pooled = self._pool(
+            network, sample, bounds if len(bounds) else np.array([[0.0, sample.timeline.snippets]])
+        )
         return replace(sample, streams={}, subjects=None, proposals=pooled)
 
     def training_batch(self, draws: Sequence[Draw]) -> TrainingBatch:
@@ -67,7 +69,10 @@ class Pmil(Method):
 
     def candidates(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
         """Scored proposals before Soft-NMS. A sample that carries `labels` is searched for those alone."""
-        decode, pooled = self.config.decode, [self._pool(sample, self._bounds(sample)) for sample in samples]
+        decode, pooled = (
+            self.config.decode,
+            [self._pool(network, sample, self._bounds(sample)) for sample in samples],
+        )
         outputs = network(to_device(self._inputs(pooled), device_of(network)), dtype)
         cuts = np.cumsum([len(own.bounds) for own in pooled])[:-1]
         means = outputs.logits.softmax(-1)[..., :-1], outputs.attention, outputs.completeness
@@ -90,9 +95,13 @@ class Pmil(Method):
     def _bounds(self, sample: Sample) -> np.ndarray:
         return mil.in_snippets(self.proposals.get(sample.video, Segments.of([], [])), sample.timeline).bounds
 
-    def _pool(self, sample: Sample, bounds: np.ndarray) -> PooledProposals:
-        streams = sample.with_streams(self.features.streams).streams
-        return pool_proposals(streams, bounds, mean_outside=self.config.model.standardise)
+    def _pool(self, network: nn.Module, sample: Sample, bounds: np.ndarray) -> PooledProposals:
+        """Beyond its ends, a video is what the network takes for zero."""
+        zeros = {
+            name: centre_of(network.get_submodule(f"branches.{branch}.standardiser"), width)
+            for branch, (name, width) in enumerate(self.features.streams.items())
+        }
+        return pool_proposals(sample.with_streams(self.features.streams).streams, bounds, zeros)
 
     def _inputs(self, pooled: Sequence[PooledProposals]) -> PmilInputs:
         regions = {name: [own.regions[name] for own in pooled] for name in self.features.streams}

@@ -13,13 +13,14 @@ EXTENSION_SHARE = 0.25
 PROPOSALS_AT_ONCE = 256
 
 
-def pool_proposals(streams: dict[str, np.ndarray], bounds: np.ndarray, mean_outside: bool) -> PooledProposals:
-    """Beyond the video's ends, rows are zero or, for features that are not centred on zero, its mean."""
+def pool_proposals(
+    streams: dict[str, np.ndarray], bounds: np.ndarray, outside: dict[str, np.ndarray]
+) -> PooledProposals:
+    """`outside` has, for each stream, the row [width] that lies beyond the video's ends."""
     distinct_bounds, distinct = np.unique(bounds, axis=0, return_inverse=True)
     regions = {}
     for name, rows in streams.items():
-        outside = rows.mean(0, dtype=np.float32) if mean_outside else np.zeros(rows.shape[1], np.float32)
-        table = torch.from_numpy(np.concatenate([rows, outside[None]]))
+        table = torch.from_numpy(np.concatenate([rows, outside[name][None]]))
         regions[name] = np.empty((len(distinct_bounds), len(REGION_BINS) * rows.shape[1]), np.float32)
         for first in range(0, len(distinct_bounds), PROPOSALS_AT_ONCE):
             part = slice(first, first + PROPOSALS_AT_ONCE)
