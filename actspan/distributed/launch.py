@@ -25,7 +25,7 @@ MALLOC_TUNABLES = ":".join(
 
 
 def under_launcher() -> bool:
-    """Whether this process is already a rank, as under torchrun or the `deepspeed` launcher."""
+    """Whether this process is already a rank, as under torchrun."""
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
 
 

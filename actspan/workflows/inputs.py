@@ -52,8 +52,8 @@ def check_inputs(recipe: Recipe, dataset: Dataset, splits: Splits) -> str:
             raise ActspanError(
                 f"start_from is a {card.architecture.method} model; this run can use {listing(earlier)}."
             )
-        if card.classes != manifest.classes:
-            raise ActspanError(f"{recipe.start_from} has other classes than {dataset.location}.")
+        if (card.classes, list(card.features.streams)) != (manifest.classes, list(manifest.features.streams)):
+            raise ActspanError(f"{recipe.start_from} has other classes or streams than {dataset.location}.")
         card.require_fit(manifest.features, dataset.location)
     digests = [hashlib.sha256(storage.read(file)).hexdigest() for file in files]
     return hashlib.sha256(" ".join([manifest.fingerprint, *digests]).encode()).hexdigest()
