@@ -29,5 +29,5 @@ def peer_seconds(batch_of, take_step, untimed, timed):
 
 
 def report(name, ours, theirs):
-    beside = f", the authors' code {theirs:.3f} s: {theirs / ours:.1f}x" if theirs else ""
+    beside = f", the authors' code {theirs:.3f} s: {theirs / ours:.2f}x" if theirs else ""
     print(f"{name} step: actspan {ours:.3f} s{beside}", flush=True)
