@@ -59,10 +59,6 @@ class Tracker:
         except Exception as error:  # Stores raise their own kinds, and none may cost the user a run.
             note(f"{self._fault(error)} Nothing is lost: run the same command again to deliver the rest.")
 
-    @property
-    def run_id(self) -> str | None:
-        return self._receipt.run_id
-
     def log_step(self, stage: str, record: Mapping[str, float]) -> None:
         step, now_ms = int(record["step"]), _now_ms()
         if step > self._queued_steps.get(stage, 0):

@@ -193,7 +193,7 @@ def test_hapt_streams_from_s3_into_two_ranks_with_default_settings(s3):
     assert SECRET not in printed.stdout + printed.stderr
     metrics = json.loads(storage.read(f"{s3}/run/metrics.json"))
     assert metrics["test"]["videos"] == 19
-    assert metrics["test"]["average"] >= 93.3  # One seed's floor: the mean of three is the figure to keep.
+    assert metrics["test"]["average"] >= 94
     assert len(history(f"{s3}/run")) == metrics["steps"]
     scores = actspan.evaluate(actspan.predict(f"{s3}/run/model", f"{s3}/data", subset="test"), f"{s3}/data")
     assert scores.average == pytest.approx(metrics["test"]["average"], abs=0.01)
