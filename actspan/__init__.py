@@ -4,16 +4,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from actspan.errors import ActspanError
+    from actspan.errors import ActspanError, IncompleteError
     from actspan.workflows.demo import demo
     from actspan.workflows.evaluate import evaluate
+    from actspan.workflows.extract import extract
     from actspan.workflows.import_model import import_model
     from actspan.workflows.inspect import inspect
     from actspan.workflows.pack import pack
     from actspan.workflows.predict import predict
     from actspan.workflows.train import train
 
-__all__ = ["ActspanError", "demo", "evaluate", "import_model", "inspect", "pack", "predict", "train"]
+__all__ = [
+    "ActspanError",
+    "IncompleteError",
+    "demo",
+    "evaluate",
+    "extract",
+    "import_model",
+    "inspect",
+    "pack",
+    "predict",
+    "train",
+]
 
 if not TYPE_CHECKING:
 
@@ -23,7 +35,7 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'actspan' has no attribute {name!r}")
         return getattr(
             importlib.import_module(
-                "actspan.errors" if name == "ActspanError" else f"actspan.workflows.{name}"
+                "actspan.errors" if name.endswith("Error") else f"actspan.workflows.{name}"
             ),
             name,
         )

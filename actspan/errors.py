@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -13,9 +14,24 @@ class ActspanError(Exception):
         super().__init__(without_credentials(message))
 
 
+class UnreadableVideoError(ActspanError):
+    """One video's fault, which need not stop the others."""
+
+
+class IncompleteError(ActspanError):
+    """Part of the work failed. `result` holds the rest."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 def without_credentials(text: str) -> str:
-    """Drops the `user:password@` of any URL."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """Drops the `user:password@` of any URL, and the secrets in its query."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(
+        r"(?i)([?&][\w-]{0,40}(?:sig|signature|token|password|credential|secret|key)=)[^&\s]+", r"\1*", text
+    )
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import actspan
-from actspan.evaluation.detections import read_detections, write_detections
+from actspan.evaluation.detection_files import read_detections, write_detections
 from tests.making import losses, make_inputs
 
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())

@@ -5,7 +5,7 @@ import sys
 import typer
 
 import actspan
-from actspan.cli import demo, evaluate, import_model, inspect, pack, predict, train
+from actspan.cli import demo, evaluate, extract, import_model, inspect, pack, predict, train
 
 app = typer.Typer(
     help="Find when each action starts and ends in long video, and what it is. Any location may be a URL.",
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    extract.extract,
     pack.pack,
     inspect.inspect,
     train.train,

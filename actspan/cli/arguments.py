@@ -1,12 +1,17 @@
 """Arguments that several commands share."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import actspan
 
+Precision = Literal["auto", "fp32", "bf16"]
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="RAY", help="A Ray cluster, as HOST:PORT or `auto`, to spread the work over."),
+]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys, such as train.lr=3e-4.")
 ]

@@ -1,15 +1,18 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
 import actspan
-from actspan.cli.arguments import Boxes, FrameSize, Proposals, parse_overrides
+from actspan.cli.arguments import Boxes, FrameSize, Precision, Proposals, parse_overrides
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A model's folder, or an MLflow URI such as runs:/ID/model.")],
+    model: Annotated[
+        str, typer.Argument(help="A model's folder, or an MLflow URI such as models:/NAME@champion.")
+    ],
     source: Annotated[
-        str, typer.Argument(metavar="INPUT", help="Packed data, a feature file, or a folder of them.")
+        str,
+        typer.Argument(metavar="INPUT", help="A video, a feature file, a folder of either, or packed data."),
     ],
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[decode.KEY=VALUE]...", help="Such as decode.fuse=true.")
@@ -22,32 +25,47 @@ def predict(
     ] = None,
     boxes: Boxes = None,
     frame_size: FrameSize = None,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="ID", help="Where the model's encoder is, if it has moved.")
+    ] = None,
     class_scores: Annotated[
         str | None, typer.Option(metavar="FILE", help="Take classes from a video classifier's JSON scores.")
     ] = None,
     proposals: Proposals = None,
-    precision: Annotated[
-        Literal["fp32", "bf16", "auto"], typer.Option(help="bf16 is faster, and less exact.")
-    ] = "fp32",
+    precision: Annotated[Precision, typer.Option(help="bf16 is faster, and less exact.")] = "fp32",
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write every ranked detection, as .json or .parquet.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help=".json or .parquet: every detection. .csv or .vtt: the confident ones."
+        ),
     ] = None,
 ) -> None:
     """Detect actions, and print the confident ones."""
-    detections = actspan.predict(
-        model,
-        source,
-        subset=subset,
-        fps=fps,
-        boxes=boxes,
-        frame_size=frame_size,
-        class_scores=class_scores,
-        proposals=proposals or (),
-        overrides=parse_overrides(overrides),
-        precision=precision,
-        out=out,
-    )
-    count = sum(map(len, detections.videos.values()))
-    print(
-        detections if out is None else f"Wrote {count} detections in {len(detections.videos)} videos to {out}"
-    )
+
+    def show(detections: Any) -> None:
+        print(
+            detections
+            if out is None
+            else f"Wrote the detections in {len(detections.videos)} video(s) to {out}"
+        )
+
+    try:
+        show(
+            actspan.predict(
+                model,
+                source,
+                subset=subset,
+                fps=fps,
+                boxes=boxes,
+                frame_size=frame_size,
+                encoder=encoder,
+                class_scores=class_scores,
+                proposals=proposals or (),
+                overrides=parse_overrides(overrides),
+                precision=precision,
+                out=out,
+            )
+        )
+    except actspan.IncompleteError as error:
+        show(error.result)
+        raise

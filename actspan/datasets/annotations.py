@@ -46,6 +46,14 @@ class Annotations:
     classes: list[str]
     videos: list[Video]
 
+    def require_seconds(self, source: Location) -> None:
+        late = [video.id for video in self.videos for _ in range(video.late_segments)]
+        if len(late) > sum(len(video.segments or ()) for video in self.videos) / 2:
+            raise ActspanError(
+                f"{source}: most segments start after their video ends, first in {late[0]!r}. "
+                "Times must be in seconds, not frames or milliseconds."
+            )
+
     def oddities(self) -> list[str]:
         """Segments that are kept as given, but are probably mistakes."""
         counts: Counter[str] = Counter()
@@ -129,13 +137,9 @@ def read_annotations(location: Location) -> Annotations:
                 ambiguous or None,
             )
         )
-    late = [video.id for video in videos for _ in range(video.late_segments)]
-    if len(late) > sum(len(video.segments or ()) for video in videos) / 2:
-        raise ActspanError(
-            f"{location}: most segments start after their video ends, first in {late[0]!r}. "
-            "Times must be in seconds, not frames or milliseconds."
-        )
-    return Annotations(classes, videos)
+    known = Annotations(classes, videos)
+    known.require_seconds(location)
+    return known
 
 
 def _classes(entries: list[_Entry]) -> list[str]:

@@ -21,6 +21,7 @@ from actspan.temporal.segments import Segments
 MANIFEST = "manifest.json"
 PENDING_MANIFEST = "manifest.pending.json"
 INDEX = "index.parquet"
+PIECES = "extracting"  # a folder, until every video is extracted
 
 _SPANS = pa.list_(pa.list_(pa.float64()))
 INDEX_SCHEMA = pa.schema(
@@ -50,14 +51,20 @@ class Manifest(Versioned):
     shards: dict[str, int]  # bytes, by name, in the order that the index numbers them
     index_crc32: int
     fingerprint: str  # of the contents, wherever they are stored and however they are sharded
+    sources: str | None = None  # a digest of the video files and boxes that `extract` read
+
+
+def is_packed(location: Location) -> bool:
+    """Wholly or in part."""
+    return any(storage.exists(storage.join(location, name)) for name in (MANIFEST, PENDING_MANIFEST, PIECES))
 
 
 class Dataset:
     def __init__(self, location: Location) -> None:
         self.location = str(location)
         if not storage.exists(storage.join(location, MANIFEST)):
-            if storage.exists(storage.join(location, PENDING_MANIFEST)):
-                raise ActspanError(f"{location} is only partly packed. Run the same `actspan pack` again.")
+            if is_packed(location):
+                raise ActspanError(f"{location} is only partly packed. Run the command that began it again.")
             raise ActspanError(f"{location} is not packed data: it has no {MANIFEST}. See `actspan pack`.")
         self.manifest = read_document(Manifest, storage.join(location, MANIFEST))
         content = storage.read(storage.join(location, INDEX))

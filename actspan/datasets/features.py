@@ -1,50 +1,22 @@
 """Folders of feature files, and the checked samples that they make."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import numpy as np
 
-from actspan import storage
 from actspan.datasets.annotations import Video
-from actspan.datasets.arrays import SUFFIXES, read_array
+from actspan.datasets.arrays import read_array
 from actspan.datasets.boxes import NO_BOXES, FrameBoxes
 from actspan.datasets.subjects import pool_maps, rank_subjects
 from actspan.errors import ActspanError, listing
-from actspan.storage import Location
 from actspan.temporal.sample import Sample, Subjects
 from actspan.temporal.timeline import SNIPPET_COUNT_TOLERANCE, Timing
 
 # Stream names become the extensions of tar members, which WebDataset lower-cases.
 STREAM_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 MAP_CHUNK_VALUES = 1 << 22
-
-
-class FeatureFolder:
-    """Finds `VIDEO.npy` or `VIDEO.npz` in a folder or its subfolders."""
-
-    def __init__(self, location: Location) -> None:
-        if not storage.is_folder(location):
-            raise ActspanError(f"{location} is not a folder. Features are one .npy or .npz file per video.")
-        self.location = location
-        self.videos: list[str] = []
-        self._files: dict[str, list[str]] = defaultdict(list)
-        for name in sorted(storage.sizes(location, depth=None)):
-            path = PurePosixPath(name)
-            if path.suffix.lower() in SUFFIXES and not path.name.startswith("."):
-                self.videos.append(name[: -len(path.suffix)])
-                for key in {self.videos[-1], path.stem}:
-                    self._files[key].append(name)
-
-    def find(self, video: str) -> str | None:
-        # ActivityNet's files have a prefix that its annotations lack.
-        names = self._files.get(video) or self._files.get(f"v_{video}", [])
-        if len(names) > 1:
-            raise ActspanError(f"{self.location} has several files for video {video!r}: {listing(names)}.")
-        return storage.join(self.location, names[0]) if names else None
 
 
 @dataclass(frozen=True)

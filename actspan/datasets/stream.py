@@ -38,6 +38,15 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
+def run_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made on a thread while the one before is in use. None may be None."""
+    with ThreadPoolExecutor(1) as maker:
+        coming = maker.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = maker.submit(next, items, None)
+            yield item
+
+
 def stream(
     dataset: Dataset,
     requests: Iterable[Item],

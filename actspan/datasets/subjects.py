@@ -12,20 +12,30 @@ SAMPLES_PER_SIDE = 14
 
 
 def rank_subjects(boxes: FrameBoxes, timeline: Timeline, fps: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each snippet's number of subjects [snippets], and their corners [subjects, 4], largest first.
-
-    They come from its centre frame or, if that has none, the nearest within half a step that does.
-    """
-    if not len(boxes.frames):
-        return np.zeros(timeline.snippets, np.int64), boxes.corners
-    frames, firsts, counts = np.unique(boxes.frames, return_index=True, return_counts=True)
+    """`subjects_near` each snippet's centre, in a video with a steady frame rate."""
     centres = np.floor(timeline.to_seconds(np.arange(timeline.snippets)) * fps + 1e-6)
+    return subjects_near(boxes, centres, timeline.step_seconds * fps / 2)
+
+
+def subjects_near(
+    boxes: FrameBoxes, centres: np.ndarray, reach_frames: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each centre frame's number of subjects [snippets], and their corners [subjects, 4], largest first.
+
+    A frame that has none takes those of the nearest within reach that does.
+    """
+    first = np.searchsorted(boxes.frames, centres[0] - reach_frames - 1)
+    stop = np.searchsorted(boxes.frames, centres[-1] + reach_frames + 1, side="right")
+    box_frames, corners = boxes.frames[first:stop], boxes.corners[first:stop]
+    if not len(box_frames):
+        return np.zeros(len(centres), np.int64), corners
+    frames, firsts, counts = np.unique(box_frames, return_index=True, return_counts=True)
     nearest = np.searchsorted((frames[:-1] + frames[1:]) / 2, centres)
-    in_reach = np.abs(frames[nearest] - centres) <= timeline.step_seconds * fps / 2 + 1e-6
+    in_reach = np.abs(frames[nearest] - centres) <= reach_frames + 1e-6
     counts = np.minimum(counts[nearest], MAX_SUBJECTS) * in_reach
     # Corners break ties, so that the order of the file's rows does not matter.
-    ranked = np.lexsort((*boxes.corners.T, -area(boxes.corners), boxes.frames))
-    return counts, boxes.corners[ranked[np.repeat(firsts[nearest], counts) + positions_within(counts)]]
+    ranked = np.lexsort((*corners.T, -area(corners), box_frames))
+    return counts, corners[ranked[np.repeat(firsts[nearest], counts) + positions_within(counts)]]
 
 
 def pool_maps(maps: np.ndarray, counts: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

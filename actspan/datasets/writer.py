@@ -4,14 +4,16 @@ So bad input leaves nothing behind, shards are written side by side, and a rerun
 """
 
 import hashlib
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
+from pydantic import BaseModel
 
 from actspan import storage
 from actspan.console import note, progress
@@ -34,14 +36,16 @@ class DatasetWriter:
     read_sample: Callable[[Video], Sample]  # called twice for each video
     features: FeatureSpec  # its `snippet_seconds` is measured here
     shard_bytes: int = SHARD_BYTES
+    sources: str | None = None
+
+    @staticmethod
+    def owns(name: str) -> bool:
+        return name in (INDEX, MANIFEST, PENDING_MANIFEST) or bool(re.fullmatch(r"shard-\d+\.tar", name))
 
     def write(self, out: Location) -> Manifest:
         present = storage.sizes(out)
+        refuse_foreign(out, present)
         earlier = next((name for name in (MANIFEST, PENDING_MANIFEST) if name in present), None)
-        if not earlier and (foreign := [name for name in present if not name.startswith(".")]):
-            raise ActspanError(
-                f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder."
-            )
 
         entries = []
         with progress("Checking", len(self.annotations.videos)) as advance:
@@ -129,8 +133,24 @@ class DatasetWriter:
             },
             index_crc32=zlib.crc32(index),
             fingerprint=hashlib.sha256(contents).hexdigest(),
+            sources=self.sources,
         )
         return manifest, index
+
+
+def refuse_foreign(out: Location, present: Collection[str]) -> None:
+    """A folder that holds files, but no manifest, is someone else's."""
+    foreign = [name for name in present if not name.rpartition("/")[2].startswith(".")]
+    if foreign and MANIFEST not in present and PENDING_MANIFEST not in present:
+        raise ActspanError(f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder.")
+
+
+def first_difference(stored: BaseModel, planned: BaseModel, fields: set[str] | None = None) -> str | None:
+    before, after = (flattened(document.model_dump(include=fields)) for document in (stored, planned))
+    for key in after | before:
+        if before.get(key) != after.get(key):
+            return f"{key} was {before.get(key)}, and is now {after.get(key)}"
+    return None
 
 
 def _assign_shards(entries: list[dict[str, Any]], shard_bytes: int) -> list[list[int]]:
@@ -148,13 +168,8 @@ def _assign_shards(entries: list[dict[str, Any]], shard_bytes: int) -> list[list
 
 
 def _require_same(stored: Manifest, planned: Manifest, entries: list[dict[str, Any]], out: Location) -> None:
-    before, after = (
-        flattened(m.model_dump(include={"classes", "features", "videos"})) for m in (stored, planned)
-    )
-    changed = [key for key in before | after if before.get(key) != after.get(key)]
-    if changed:
-        difference = f"{changed[0]} was {before.get(changed[0])}, and is now {after.get(changed[0])}"
-    elif stored.fingerprint != planned.fingerprint:
+    difference = first_difference(stored, planned, {"classes", "features", "videos"})
+    if not difference and stored.fingerprint != planned.fingerprint:
         difference = "features or annotations differ"
         if storage.exists(storage.join(out, INDEX)):
             index = parquet.read_table(
@@ -166,8 +181,7 @@ def _require_same(stored: Manifest, planned: Manifest, entries: list[dict[str, A
                 if new["crc32"] != old
             ]
             difference += f" for {listing(videos, 3)}"
-    elif stored.shards != planned.shards:
+    if not difference and stored.shards != planned.shards:
         difference = "its shards have another size"
-    else:
-        return
-    raise ActspanError(f"{out} was packed otherwise: {difference}. Choose another --out, or delete it.")
+    if difference:
+        raise ActspanError(f"{out} was packed otherwise: {difference}. Choose another --out, or delete it.")

@@ -28,6 +28,17 @@ class ModelCard(Versioned):
     def require_fit(self, given: FeatureSpec, source: str) -> None:
         """Streams pair by name. Where either side has only one, its name does not matter."""
         own = self.features
+        if (ours := own.extraction) and (theirs := given.extraction):
+            if (ours.encoder_digest, ours.size_pixels) != (theirs.encoder_digest, theirs.size_pixels):
+                raise ActspanError(
+                    f"The model expects features from the encoder {ours.encoder!r} (weights "
+                    f"{ours.encoder_digest}, {ours.size_pixels} px), but those of {source} are from "
+                    f"{theirs.encoder!r} (weights {theirs.encoder_digest}, {theirs.size_pixels} px)."
+                )
+            if given.timing != own.timing:
+                raise ActspanError(
+                    f"The model expects features extracted with {own.timing}, but {source} has {given.timing}."
+                )
         if (given.width != own.width) or (
             min(len(given.streams), len(own.streams)) > 1 and given.streams != own.streams
         ):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from actspan.schema import Strict
+from actspan.temporal.extraction import Extraction
 from actspan.temporal.segments import Segments, positions_within, starts_of
 from actspan.temporal.timeline import Timeline, Timing
 
@@ -71,6 +72,7 @@ class FeatureSpec(Strict):
     video_fps: float | None = None  # if all the videos share one
     subject_stream: str | None = None  # the stream whose maps gave the subject tokens
     frame_size: tuple[int, int] | None = None  # the boxes' frame: width and height in pixels
+    extraction: Extraction | None = None  # None: the features came from files
 
     @property
     def width(self) -> int:

@@ -7,7 +7,8 @@ from actspan.datasets.annotations import Annotations, read_annotations
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import matching_subsets
 from actspan.errors import ActspanError, listing
-from actspan.evaluation.detections import Detections, read_detections
+from actspan.evaluation.detection_files import read_detections
+from actspan.evaluation.detections import Detections
 from actspan.evaluation.scores import Scores, score
 from actspan.storage import Location
 

@@ -13,7 +13,7 @@ from actspan.datasets.splits import Splits
 from actspan.documents import read_document
 from actspan.errors import ActspanError, listing
 from actspan.evaluation.class_scores import read_class_scores
-from actspan.evaluation.detections import read_detections
+from actspan.evaluation.detection_files import read_detections
 from actspan.models.card import CARD, ModelCard
 from actspan.storage import Location
 from actspan.temporal.segments import Segments

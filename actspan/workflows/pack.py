@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from actspan.console import note
 from actspan.datasets.annotations import Annotations, Video, read_annotations
-from actspan.datasets.boxes import FrameBoxes, parse_frame_size, read_boxes
-from actspan.datasets.features import STREAM_NAME, FeatureFolder, SampleReader
+from actspan.datasets.arrays import SUFFIXES
+from actspan.datasets.boxes import in_frame, parse_frame_size, read_boxes
+from actspan.datasets.features import STREAM_NAME, SampleReader
+from actspan.datasets.folders import Folder
 from actspan.datasets.shards import SUBJECT_MEMBERS
 from actspan.datasets.writer import SHARD_BYTES, DatasetWriter
 from actspan.documents import validated
@@ -48,9 +50,10 @@ def pack(
     known = replace(
         known, videos=sorted((v for v in known.videos if v.id in files), key=lambda video: video.id)
     )
-    reader = SampleReader(
-        timing, None if boxes is None or pixels is None else boxes_of(list(files), boxes, pixels)
-    )
+    fractions = None
+    if boxes is not None and pixels is not None:
+        fractions = {video: in_frame(own, pixels) for video, own in read_boxes(boxes, list(files)).items()}
+    reader = SampleReader(timing, fractions)
 
     first, subject_stream = reader.read(known.videos[0], files[known.videos[0].id])
     rates = {video.fps for video in known.videos}
@@ -84,20 +87,6 @@ def pack(
     return inspect(out)
 
 
-def boxes_of(videos: list[str], location: Location, frame_size: tuple[int, int]) -> dict[str, FrameBoxes]:
-    boxes = read_boxes(location, frame_size)
-    without = [video for video in videos if video not in boxes]
-    if boxes and len(without) == len(videos):
-        raise ActspanError(
-            f"{location} has boxes for {listing(boxes, 3)}, and none for {listing(videos, 3)}."
-        )
-    if without:
-        note(f"{location} has no box for {listing(without, 3)}, so no snippet there has a subject.")
-    if unused := sorted(boxes.keys() - set(videos)):
-        note(f"{location} also has boxes for other videos, which are not used: {listing(unused, 3)}.")
-    return boxes
-
-
 def _find_files(
     known: Annotations, streams: Mapping[str, Location], skip_missing: bool
 ) -> dict[str, dict[str, str]]:
@@ -112,13 +101,6 @@ def _find_files(
                 "'-', "
                 f"starting with a letter, and none of {listing(SUBJECT_MEMBERS)}."
             )
-        folder = FeatureFolder(location)
-        found = {video: file for video in files if (file := folder.find(video))}
-        missing = [video for video in files if video not in found]
-        if not found or (missing and not skip_missing):
-            remedy = "Add them, or use --skip-missing" if found else f"It has {listing(folder.videos, 3)}"
-            raise ActspanError(f"{location} has no .npy or .npz file for {listing(missing, 3)}. {remedy}.")
-        if missing:
-            note(f"Skipped, and left out of the truth, having no file in {location}: {listing(missing, 3)}.")
+        found = Folder(location, SUFFIXES).find_all(list(files), ".npy or .npz file", skip_missing)
         files = {video: files[video] | {stream: file} for video, file in found.items()}
     return files

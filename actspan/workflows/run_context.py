@@ -18,7 +18,8 @@ from actspan.distributed.loop import SELECTION_MARGIN_POINTS, Stage, fit
 from actspan.distributed.ranks import Ranks
 from actspan.documents import write_document
 from actspan.evaluation.class_scores import read_class_scores
-from actspan.evaluation.detections import Detections, write_detections
+from actspan.evaluation.detection_files import write_detections
+from actspan.evaluation.detections import Detections
 from actspan.evaluation.scores import ANY_ACTION, Scores, score, score_videos
 from actspan.models.card import CARD, DEFAULT_THRESHOLD, Architecture, ModelCard
 from actspan.models.method import Method

@@ -3,13 +3,17 @@ import pytest
 import torch
 from torchvision.ops import roi_align
 
-from actspan.datasets.boxes import FrameBoxes, read_boxes
+from actspan.datasets.boxes import FrameBoxes, in_frame, read_boxes
 from actspan.datasets.subjects import pool_maps, rank_subjects
 from actspan.errors import ActspanError
 from actspan.temporal.timeline import Timing
 from tests.shared import shared
 
 CLEAN = "video,frame,x1,y1,x2,y2,score\n007,3,10,20,30.5,40,0.9\nb é,0,0,0,100,50,0.8\n007,1,-5,0,50,25,0.7\n"
+
+
+def fractions_in(file):
+    return {video: in_frame(own, (100, 50)) for video, own in read_boxes(file, ["007", "b é"]).items()}
 
 
 def test_tokens_match_the_recorded_ones():
@@ -70,7 +74,7 @@ def test_each_snippet_takes_the_eight_largest_boxes_of_its_centre_frame():
 )
 def test_boxes_as_people_save_them(text, tmp_path):
     (tmp_path / "boxes.csv").write_bytes(text.encode())
-    boxes = read_boxes(tmp_path / "boxes.csv", (100, 50))
+    boxes = fractions_in(tmp_path / "boxes.csv")
     assert {video: own.frames.tolist() for video, own in boxes.items()} == {"007": [1, 3], "b é": [0]}
     np.testing.assert_allclose(boxes["007"].corners, [[0, 0, 0.5, 0.5], [0.1, 0.4, 0.305, 0.8]])
 
@@ -89,11 +93,11 @@ def test_boxes_as_people_save_them(text, tmp_path):
         (CLEAN.replace("007,3", "007,2.5"), "not a whole number"),
         (CLEAN.replace("007,3", ",3"), "line 2: video '' is empty"),
         (CLEAN.replace(",40,", ",400,").replace(",25,", ",250,"), "outside a 100x50 frame"),
-        ("video,frame,x1,y1,x2,y2\nv,0,0.1,0.1,0.5,0.9\n", "fractions of the frame"),
+        ("video,frame,x1,y1,x2,y2\n007,0,0.1,0.1,0.5,0.9\n", "fractions of the frame"),
         ("", "no header"),
     ],
 )
 def test_faulty_boxes_name_their_cause(text, message, tmp_path):
     (tmp_path / "boxes.csv").write_bytes(text.encode())
     with pytest.raises(ActspanError, match=message):
-        read_boxes(tmp_path / "boxes.csv", (100, 50))
+        fractions_in(tmp_path / "boxes.csv")

@@ -9,7 +9,8 @@ import actspan
 from actspan import ActspanError
 from actspan.datasets.annotations import Annotations, Video
 from actspan.evaluation.class_scores import read_class_scores
-from actspan.evaluation.detections import Detections, read_detections, write_detections
+from actspan.evaluation.detection_files import read_detections, write_detections
+from actspan.evaluation.detections import Detections
 from actspan.evaluation.protocols import parse_tious
 from actspan.evaluation.scores import ANY_ACTION, score
 from actspan.temporal.segments import Segments, tiou

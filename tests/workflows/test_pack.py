@@ -120,7 +120,7 @@ def test_a_faulty_last_video_is_named_and_nothing_is_written(inputs, tmp_path, d
         ({"frame_size": None}, "go together"),
         ({"frame_size": "big"}, "not WIDTHxHEIGHT"),
         ({"features": {"../x": "."}}, "cannot be called"),
-        ({"features": "nowhere"}, "not a folder"),
+        ({"features": "nowhere"}, "nowhere does not exist"),
     ],
 )
 def test_faulty_settings_are_refused(inputs, tmp_path, changes, message):

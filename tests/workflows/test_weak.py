@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 
 import actspan
 from actspan import ActspanError
-from actspan.evaluation.detections import read_detections
+from actspan.evaluation.detection_files import read_detections
 from actspan.workflows.model_store import load_model
 from actspan.workflows.recipe import build_recipe
 from actspan.workflows.recipe_files import requested_keys
