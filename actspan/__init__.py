@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from actspan.errors import ActspanError, IncompleteError
+    from actspan.errors import ActspanError, IncompleteError, StoppedError
+    from actspan.tuning.search import tune
     from actspan.workflows.demo import demo
     from actspan.workflows.evaluate import evaluate
     from actspan.workflows.extract import extract
@@ -12,11 +13,15 @@ if TYPE_CHECKING:
     from actspan.workflows.inspect import inspect
     from actspan.workflows.pack import pack
     from actspan.workflows.predict import predict
+    from actspan.workflows.promote import promote, rollback
+    from actspan.workflows.report import report
+    from actspan.workflows.serve import serve
     from actspan.workflows.train import train
 
 __all__ = [
     "ActspanError",
     "IncompleteError",
+    "StoppedError",
     "demo",
     "evaluate",
     "extract",
@@ -24,7 +29,12 @@ __all__ = [
     "inspect",
     "pack",
     "predict",
+    "promote",
+    "report",
+    "rollback",
+    "serve",
     "train",
+    "tune",
 ]
 
 if not TYPE_CHECKING:
@@ -33,9 +43,6 @@ if not TYPE_CHECKING:
         """Imports on first use, so that scoring does not wait for torch."""
         if name not in __all__:
             raise AttributeError(f"module 'actspan' has no attribute {name!r}")
-        return getattr(
-            importlib.import_module(
-                "actspan.errors" if name.endswith("Error") else f"actspan.workflows.{name}"
-            ),
-            name,
-        )
+        elsewhere = {"tune": "tuning.search", "rollback": "workflows.promote"}
+        module = "errors" if name.endswith("Error") else elsewhere.get(name, f"workflows.{name}")
+        return getattr(importlib.import_module(f"actspan.{module}"), name)

@@ -1,5 +1,6 @@
 """Text for people. Notes and progress go to stderr: stdout is for results."""
 
+import os
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +12,16 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from actspan.errors import without_credentials
 
 LOG_EVERY_SECONDS = 15.0
+QUIET_VARIABLE = "ACTSPAN_QUIET"
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_console = Console(
+    stderr=True,
+    markup=False,
+    highlight=False,
+    emoji=False,
+    soft_wrap=True,
+    quiet=QUIET_VARIABLE in os.environ,
+)
 
 
 def note(text: str) -> None:

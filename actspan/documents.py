@@ -15,6 +15,13 @@ MAX_TEXT_BYTES = 2 << 30
 Parsed = TypeVar("Parsed")
 
 
+def read_text(location: Location) -> str:
+    try:
+        return storage.read(location, MAX_TEXT_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ActspanError(f"{location} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+
+
 def read_json(location: Location) -> Any:
     def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries = dict(pairs)

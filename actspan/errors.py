@@ -10,8 +10,16 @@ from pydantic import ValidationError
 class ActspanError(Exception):
     """A fault whose message names the cause and the remedy. The command line prints no traceback for it."""
 
+    exit_status = 1
+
     def __init__(self, message: str) -> None:
         super().__init__(without_credentials(message))
+
+
+class StoppedError(ActspanError):
+    """The work was asked to stop, and has. The same call resumes it."""
+
+    exit_status = 143  # as shells report SIGTERM
 
 
 class UnreadableVideoError(ActspanError):

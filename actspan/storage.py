@@ -1,5 +1,6 @@
 """Bytes at a path or an fsspec URL. Writes are atomic, passing faults are retried, others are named."""
 
+import io
 import mmap
 import os
 import tempfile
@@ -119,6 +120,33 @@ def on_disk(location: Location) -> Iterator[Path]:
     with tempfile.NamedTemporaryFile() as copy:
         _do(location, "read", lambda filesystem, path: filesystem.get_file(path, copy.name))
         yield Path(copy.name)
+
+
+def opened(location: Location) -> IO[bytes]:
+    """For a library that seeks to small parts of a large file."""
+    return io.BufferedReader(_Ranges(location), 1 << 16)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, location: Location) -> None:
+        self._location, self._size, self._position = location, size(location), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = min(len(buffer), self._size - self._position)
+        content = read_range(self._location, self._position, count) if count > 0 else b""
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def write(location: Location, content: Bytes | Iterable[Bytes]) -> None:

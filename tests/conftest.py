@@ -38,6 +38,15 @@ def s3(s3_server, tmp_path):
     return f"s3://{servers.BUCKET}/{tmp_path.name}"
 
 
+@pytest.fixture(scope="module")
+def cpu_only():
+    """For tests that start more ranks than a machine is likely to have GPUs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.delenv("DS_ACCELERATOR", raising=False)
+        yield
+
+
 @pytest.fixture
 def inputs(tmp_path):
     return make_inputs(tmp_path / "inputs")

@@ -8,9 +8,6 @@ import sys
 import time
 from contextlib import ExitStack
 
-import boto3
-from botocore.config import Config
-
 BUCKET = "actspan-test"
 KEY, SECRET = "test-key", "test-secret-never-logged"
 
@@ -81,6 +78,9 @@ class S3Server:
         ]
 
     def _accepts_writes(self):
+        import boto3
+        from botocore.config import Config
+
         assert self.process.poll() is None, (self.folder / "log").read_text()
         client = boto3.client(
             "s3",

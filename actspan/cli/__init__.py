@@ -5,7 +5,20 @@ import sys
 import typer
 
 import actspan
-from actspan.cli import demo, evaluate, extract, import_model, inspect, pack, predict, train
+from actspan.cli import (
+    demo,
+    evaluate,
+    extract,
+    import_model,
+    inspect,
+    pack,
+    predict,
+    promote,
+    report,
+    serve,
+    train,
+    tune,
+)
 
 app = typer.Typer(
     help="Find when each action starts and ends in long video, and what it is. Any location may be a URL.",
@@ -22,6 +35,10 @@ for command in (
     train.train,
     predict.predict,
     evaluate.evaluate,
+    report.report,
+    tune.tune,
+    promote.promote,
+    serve.serve,
     import_model.import_model,
 ):
     app.command()(command)
@@ -30,6 +47,8 @@ for command in (
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="actspan")
+        # DeepSpeed's launcher adds this flag, and sets LOCAL_RANK too.
+        app([word for word in sys.argv[1:] if not word.startswith("--local_rank=")], prog_name="actspan")
     except actspan.ActspanError as error:
-        sys.exit(f"Error: {error}")
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -12,6 +12,8 @@ Address = Annotated[
     str | None,
     typer.Option(metavar="RAY", help="A Ray cluster, as HOST:PORT or `auto`, to spread the work over."),
 ]
+Recipe = Annotated[str, typer.Argument(help="A YAML file, or a built-in name such as petal or pmil.")]
+Data = Annotated[str, typer.Option("--data", metavar="DATA", help="Packed data.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys, such as train.lr=3e-4.")
 ]
@@ -26,6 +28,25 @@ Proposals = Annotated[
 ]
 FrameSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="The frame that the boxes' pixels refer to.")
+]
+DetectionsFile = Annotated[str, typer.Argument(help="ActivityNet's results JSON, or Parquet.")]
+Truth = Annotated[str, typer.Option(metavar="ANNOTATIONS|DATA", help="Annotations, or packed data.")]
+ScoredSubset = Annotated[
+    str | None, typer.Option(metavar="NAME", help="[default: those that the detections are in]")
+]
+Protocol = Annotated[str, typer.Option(metavar="NAME", help="standard or thumos14-weak.")]
+Tiou = Annotated[
+    str | None,
+    typer.Option(metavar="FIRST:LAST[:STEP]", help="[default: 0.3:0.7; 0.1:0.7 under thumos14-weak]"),
+]
+LabelFps = Annotated[
+    float | None, typer.Option(help="For Label Studio: the frameRate of the project's Video tag.")
+]
+Tiers = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="For ELAN: a tier to read. Repeatable.")
+]
+Model = Annotated[
+    str, typer.Argument(help="A model's folder, or an MLflow URI such as models:/NAME@champion.")
 ]
 
 

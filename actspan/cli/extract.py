@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import actspan
-from actspan.cli.arguments import Address, Boxes, Precision
+from actspan.cli.arguments import Address, Boxes, LabelFps, Precision, Tiers
 
 
 def extract(
@@ -36,6 +36,8 @@ def extract(
         bool, typer.Option("--skip-missing", help="Leave out videos that are missing or unreadable.")
     ] = False,
     address: Address = None,
+    label_fps: LabelFps = None,
+    tier: Tiers = None,
 ) -> None:
     """Turn videos into shards. The same command continues where it stopped."""
     summary = actspan.extract(
@@ -52,5 +54,7 @@ def extract(
         precision=precision,
         skip_missing=skip_missing,
         address=address,
+        label_fps=label_fps,
+        tiers=tier or (),
     )
     print(summary)

@@ -5,14 +5,17 @@ from typing import Annotated
 import typer
 
 import actspan
-from actspan.cli.arguments import Boxes, FrameSize
+from actspan.cli.arguments import Boxes, FrameSize, LabelFps, Tiers
 
 
 def pack(
-    annotations: Annotated[str, typer.Argument(help="ActivityNet-style JSON.")],
+    annotations: Annotated[str, typer.Argument(help="JSON, a table, or an annotation tool's export.")],
     features: Annotated[
         list[str],
-        typer.Option(metavar="[STREAM=]PATH", help="A folder of .npy or .npz files. Repeat for each stream."),
+        typer.Option(
+            metavar="[STREAM=]PATH",
+            help="A folder of .npy, .npz or .pt files, HDF5, or packed data. Repeat for each stream.",
+        ),
     ],
     out: Annotated[str, typer.Option(metavar="DATA", help="Where the shards go.")],
     stride: Annotated[
@@ -23,12 +26,17 @@ def pack(
         float | None, typer.Option(help="The features' frame rate. [default: each video's own]")
     ] = None,
     span: Annotated[bool, typer.Option("--span", help="The snippets divide each video evenly.")] = False,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A public release's files and timing, such as wtalc.")
+    ] = None,
     boxes: Boxes = None,
     frame_size: FrameSize = None,
     skip_missing: Annotated[
         bool, typer.Option("--skip-missing", help="Leave out videos with no features.")
     ] = False,
     shard_mib: Annotated[float, typer.Option(min=0, help="The size at which a shard is closed.")] = 256,
+    label_fps: LabelFps = None,
+    tier: Tiers = None,
 ) -> None:
     """Pack features and annotations into WebDataset shards."""
     summary = actspan.pack(
@@ -39,10 +47,13 @@ def pack(
         window=window,
         fps=fps,
         span=span,
+        layout=layout,
         boxes=boxes,
         frame_size=frame_size,
         skip_missing=skip_missing,
         shard_mib=shard_mib,
+        label_fps=label_fps,
+        tiers=tier or (),
     )
     print(summary)
 

@@ -3,13 +3,11 @@ from typing import Annotated, Any
 import typer
 
 import actspan
-from actspan.cli.arguments import Boxes, FrameSize, Precision, Proposals, parse_overrides
+from actspan.cli.arguments import Boxes, FrameSize, Model, Precision, Proposals, parse_overrides
 
 
 def predict(
-    model: Annotated[
-        str, typer.Argument(help="A model's folder, or an MLflow URI such as models:/NAME@champion.")
-    ],
+    model: Model,
     source: Annotated[
         str,
         typer.Argument(metavar="INPUT", help="A video, a feature file, a folder of either, or packed data."),

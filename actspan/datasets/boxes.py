@@ -41,7 +41,7 @@ def parse_frame_size(text: str) -> tuple[int, int]:
 
 def read_boxes(location: Location, videos: Sequence[str]) -> dict[str, PixelBoxes]:
     """The boxes of each of these videos, which may be none. All are used, whatever their `score`."""
-    table = read_table(location, ("video", "frame", *CORNERS))
+    table = read_table(location, [("video", "frame", *CORNERS)])
     table.require(table.columns["video"].to_numpy() != "", "video", "is empty")
     frames = table.numbers("frame", whole=True)
     table.require(frames >= 0, "frame", "is negative")

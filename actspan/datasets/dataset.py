@@ -1,5 +1,6 @@
 """Packed data: a manifest, an index with a row per video, and the shards that it points into."""
 
+import hashlib
 import zlib
 from collections.abc import Iterable
 from functools import cached_property
@@ -10,6 +11,7 @@ from pyarrow import compute, parquet
 
 from actspan import storage
 from actspan.datasets.annotations import Annotations, Video
+from actspan.datasets.cache import SampleCache
 from actspan.datasets.shards import decode_sample
 from actspan.documents import read_document
 from actspan.errors import ActspanError
@@ -40,6 +42,7 @@ INDEX_SCHEMA = pa.schema(
         "segments": _SPANS,
         "segment_labels": pa.list_(pa.int32()),
         "ambiguous": _SPANS,
+        "feature_hash": pa.uint64(),
     }
 )
 
@@ -52,6 +55,10 @@ class Manifest(Versioned):
     index_crc32: int
     fingerprint: str  # of the contents, wherever they are stored and however they are sharded
     sources: str | None = None  # a digest of the video files and boxes that `extract` read
+
+
+def hash_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
 def is_packed(location: Location) -> bool:
@@ -83,6 +90,15 @@ class Dataset:
 
     def ids(self, rows: Iterable[int]) -> list[str]:
         return self._take(rows, "id")["id"].to_pylist()
+
+    def id_hashes(self, rows: Iterable[int]) -> np.ndarray:
+        return np.array([hash_of(video.encode()) for video in self.ids(rows)], np.uint64)
+
+    @cached_property
+    def feature_hashes(self) -> np.ndarray:
+        """[videos] uint64: equal for copies of one video. Where the index has none, ids stand in."""
+        is_stored = "feature_hash" in self.index.column_names
+        return self.column("feature_hash") if is_stored else self.id_hashes(range(len(self)))
 
     @cached_property
     def subsets(self) -> dict[str, np.ndarray]:
@@ -124,12 +140,22 @@ class Dataset:
         video, shard, offset, size, crc32 = (
             self.index[name][int(row)].as_py() for name in ("id", "shard", "offset", "size", "crc32")
         )
+        if self._cache and len(content := self._cache.get(row)) == size and zlib.crc32(content) == crc32:
+            return decode_sample(content)
         location = storage.join(self.location, self._shard_names[shard])
         content = storage.read_range(location, offset, size)
         if len(content) != size or zlib.crc32(content) != crc32:
             fault = "fails its checksum" if len(content) == size else "is cut short"
             raise ActspanError(f"{location}: video {video!r} {fault}. Delete the shard, and pack again.")
+        if self._cache:
+            self._cache.put(row, content)
         return decode_sample(content)
+
+    @cached_property
+    def _cache(self) -> SampleCache | None:
+        if storage.local_path(self.location):
+            return None
+        return SampleCache.from_environment(self.manifest.fingerprint, sum(self.manifest.shards.values()))
 
     def require_shards(self) -> None:
         """Finds a missing or truncated shard with one listing, before any long work."""

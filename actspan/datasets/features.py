@@ -1,4 +1,4 @@
-"""Folders of feature files, and the checked samples that they make."""
+"""The checked sample that a video's arrays of features make."""
 
 import re
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from actspan.datasets.annotations import Video
-from actspan.datasets.arrays import read_array
 from actspan.datasets.boxes import NO_BOXES, FrameBoxes
+from actspan.datasets.layouts import StoredArray
 from actspan.datasets.subjects import pool_maps, rank_subjects
 from actspan.errors import ActspanError, listing
 from actspan.temporal.sample import Sample, Subjects
@@ -24,9 +24,9 @@ class SampleReader:
     timing: Timing
     boxes: Mapping[str, FrameBoxes] | None = None
 
-    def read(self, video: Video, files: Mapping[str, str]) -> tuple[Sample, str | None]:
+    def read(self, video: Video, files: Mapping[str, StoredArray]) -> tuple[Sample, str | None]:
         """The sample, and the stream that gave its subjects: with boxes, the first that is a map."""
-        arrays = {stream: _read_features(file, stream) for stream, file in files.items()}
+        arrays = {stream: _read_features(file) for stream, file in files.items()}
         lengths = {files[stream]: len(array) for stream, array in arrays.items()}
         snippets = min(lengths.values())
         # Flow is often a snippet short of RGB. Spanning streams that differ would be out of step.
@@ -62,8 +62,8 @@ class SampleReader:
         return Sample(video.id, timeline, streams, subjects, video.segments), subject_stream
 
 
-def _read_features(file: str, stream: str) -> np.ndarray:
-    array = read_array(file, stream)
+def _read_features(file: StoredArray) -> np.ndarray:
+    array = file.read()
     if array.ndim not in (2, 4) or not array.size:
         raise ActspanError(
             f"{file} has shape {array.shape}. Features are (T, D) or (T, H, W, D), and not empty."
@@ -81,7 +81,7 @@ def _pool_in_chunks(
     return np.concatenate(scenes), np.concatenate(tokens)
 
 
-def _require_finite(rows: np.ndarray, file: str, video: str) -> None:
+def _require_finite(rows: np.ndarray, file: StoredArray, video: str) -> None:
     finite = np.isfinite(rows).all(1)
     if not finite.all():
         raise ActspanError(

@@ -1,7 +1,9 @@
 """A folder with a file for each video."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import Generic, TypeVar
 
 from actspan import storage
 from actspan.console import note
@@ -13,45 +15,62 @@ VIDEO_SUFFIXES = (
     *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp"),
 )
 
+File = TypeVar("File")
+
 
 def without_video_suffix(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
 
 
-class Folder:
-    """Finds `VIDEO.SUFFIX` in a folder or its subfolders. A single file is a folder of one."""
+def video_named_by(path: str) -> str:
+    """From a path or URL on whichever machine the labels were made."""
+    return without_video_suffix(path.replace("\\", "/").rpartition("/")[2])
 
-    def __init__(self, location: Location, suffixes: tuple[str, ...]) -> None:
+
+def files_in(location: Location, suffixes: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Each file's path within a folder, without its suffix, and its location. A file is a folder of one."""
+    if storage.is_folder(location):
+        files = {name: storage.join(location, name) for name in storage.sizes(location, depth=None)}
+    elif storage.exists(location):
+        files = {PurePosixPath(location).name: str(location)}
+    else:
+        raise ActspanError(f"{location} does not exist.")
+    return [
+        (name.rpartition(".")[0], file)
+        for name, file in files.items()
+        if name.lower().endswith(suffixes) and not any(part.startswith(".") for part in name.split("/"))
+    ]
+
+
+class Folder(Generic[File]):
+    """Finds a video's file by its path within the folder, or by its name alone."""
+
+    def __init__(self, location: Location, files: Sequence[tuple[str, File]]) -> None:
         self.location = location
-        self.videos: list[str] = []
-        self._files: dict[str, list[str]] = defaultdict(list)
-        if storage.is_folder(location):
-            files = {name: storage.join(location, name) for name in storage.sizes(location, depth=None)}
-        elif storage.exists(location):
-            files = {PurePosixPath(location).name: str(location)}
-        else:
-            raise ActspanError(f"{location} does not exist.")
-        for name, file in files.items():
-            suffix = next((suffix for suffix in suffixes if name.lower().endswith(suffix)), None)
-            if suffix and not any(part.startswith(".") for part in name.split("/")):
-                self.videos.append(name[: -len(suffix)])
-                for key in {self.videos[-1], self.videos[-1].rpartition("/")[2]}:
-                    self._files[key].append(file)
+        self.videos = [path for path, _ in files]
+        self._by_path: dict[str, list[File]] = defaultdict(list)
+        self._by_name: dict[str, list[File]] = defaultdict(list)
+        for path, file in files:
+            self._by_path[path].append(file)
+            self._by_name[path.rpartition("/")[2]].append(file)
 
-    def find(self, video: str) -> str | None:
+    def find(self, video: str) -> File | None:
         # ActivityNet's files have a prefix that some of its annotations lack.
         for name in (video, f"v_{video}", video.removeprefix("v_"), without_video_suffix(video)):
-            if files := self._files.get(name):
-                exact = [file for file in files if file.startswith(storage.join(self.location, f"{name}."))]
-                if len(exact or files) > 1:
+            if files := self._by_path.get(name) or self._by_name.get(name):
+                if len(files) > 1:
                     raise ActspanError(f"There are several files for video {video!r}: {listing(files)}.")
-                return (exact or files)[0]
+                return files[0]
         return None
 
-    def find_all(self, videos: list[str], kind: str, skip_missing: bool) -> dict[str, str]:
+    def find_all(self, videos: list[str], kind: str, skip_missing: bool) -> dict[str, File]:
         found = {video: file for video in videos if (file := self.find(video))}
         require_present(videos, list(found), self.videos, f"{self.location} has no {kind}", skip_missing)
         return found
+
+
+def video_folder(location: Location) -> Folder[str]:
+    return Folder(location, files_in(location, VIDEO_SUFFIXES))
 
 
 def require_present(

@@ -1,12 +1,12 @@
 """Which videos train, which choose, and which are scored at the end."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import PositiveInt
 
+from actspan.datasets.annotations import NO_SUBSET
 from actspan.datasets.dataset import Dataset
 from actspan.errors import ActspanError, listing
 from actspan.schema import Strict
@@ -49,6 +49,11 @@ def subset_rows(dataset: Dataset, name: str) -> np.ndarray:
 def split(dataset: Dataset, config: DataConfig, supervision: str = "segments") -> Splits:
     """Videos that lack `supervision`, the index column to train on, are left out and counted."""
     names = _settle(dataset, config)
+    if names.train == AUTO:
+        raise ActspanError(
+            f"{dataset.location} has no training subset. It has {listing(sorted(dataset.subsets))}. "
+            "Choose one with data.train=NAME; THUMOS14 trains on 'validation'."
+        )
     rows, notes = {}, []
     for role, name in names.model_dump(include=set(USUAL_NAMES)).items():
         own = np.zeros(0, np.int64) if name in (None, HOLDOUT) else subset_rows(dataset, name)
@@ -69,6 +74,15 @@ def split(dataset: Dataset, config: DataConfig, supervision: str = "segments") -
     return Splits(names, rows["train"], rows["validation"], rows["test"], notes)
 
 
+def validation_rows(dataset: Dataset, config: DataConfig) -> np.ndarray:
+    """Those of `split`, for data that need not have a training subset."""
+    names = _settle(dataset, config)
+    if names.validation in (None, HOLDOUT):
+        return split(dataset, config, "labels").validation
+    rows = subset_rows(dataset, str(names.validation))
+    return rows[dataset.known("labels")[rows]]
+
+
 def _settle(dataset: Dataset, config: DataConfig) -> DataConfig:
     names = config.model_dump(include=set(USUAL_NAMES))
     taken = [name.casefold() for name in names.values() if name not in (None, AUTO)]
@@ -77,6 +91,8 @@ def _settle(dataset: Dataset, config: DataConfig) -> DataConfig:
             f"data.train, data.validation and data.test may not overlap: two are {repeated[0]!r}."
         )
     free = {name.casefold() for name in dataset.subsets} - set(taken)
+    # Most tools' exports name no subset.
+    without = {"train": NO_SUBSET if NO_SUBSET in free else AUTO, "validation": HOLDOUT, "test": None}
     for role, usual in USUAL_NAMES.items():
         if names[role] == AUTO:
             found = [name for name in usual if name in free]
@@ -84,19 +100,13 @@ def _settle(dataset: Dataset, config: DataConfig) -> DataConfig:
                 raise ActspanError(
                     f"{dataset.location} has both {listing(found)}. Choose with data.{role}=NAME."
                 )
-            names[role] = found[0] if found else HOLDOUT if role == "validation" else None
-    if names["train"] is None:
-        raise ActspanError(
-            f"{dataset.location} has no training subset. It has {listing(sorted(dataset.subsets))}. "
-            "Choose one with data.train=NAME; THUMOS14 trains on 'validation'."
-        )
+            names[role] = found[0] if found else without[role]
     return config.model_copy(update=names)
 
 
 def _held_out(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """[rows] bool. Ids alone decide, so every run agrees; but no class may lose its last training video."""
-    digests = b"".join(hashlib.blake2b(video.encode(), digest_size=8).digest() for video in dataset.ids(rows))
-    draws = np.frombuffer(digests, ">u8") / 2.0**64
+    draws = dataset.id_hashes(rows) / 2.0**64
     labels, owners = dataset.flattened("labels", rows)
     held = draws < HOLDOUT_SHARE
     held[np.argmin(draws)] = True

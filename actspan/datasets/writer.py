@@ -7,7 +7,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from actspan import storage
 from actspan.console import note, progress
 from actspan.datasets.annotations import Annotations, Video
-from actspan.datasets.dataset import INDEX, INDEX_SCHEMA, MANIFEST, PENDING_MANIFEST, Manifest
+from actspan.datasets.dataset import INDEX, INDEX_SCHEMA, MANIFEST, PENDING_MANIFEST, Manifest, hash_of
 from actspan.datasets.shards import END_OF_ARCHIVE, checksum, encode_sample
 from actspan.datasets.stream import ordered_map
 from actspan.documents import read_document, write_document
@@ -28,6 +28,7 @@ from actspan.storage import Bytes, Location
 from actspan.temporal.sample import FeatureSpec, Sample
 
 SHARD_BYTES = 256 << 20
+HASHED_SNIPPETS = 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class DatasetWriter:
             for entry in ordered_map(self._measure, range(len(self.annotations.videos))):
                 entries.append(entry)
                 advance()
+        self._check_times([entry["duration_seconds"] for entry in entries])
         shard_rows = _assign_shards(entries, self.shard_bytes)
         manifest, index = self._describe(entries, shard_rows)
         if earlier:
@@ -89,6 +91,16 @@ class DatasetWriter:
             storage.remove(storage.join(out, name))
         return manifest
 
+    def _check_times(self, durations_seconds: list[float]) -> None:
+        """Many annotations give no durations, so only now can times in another unit be seen."""
+        measured = zip(self.annotations.videos, durations_seconds, strict=True)
+        known = replace(
+            self.annotations, videos=[replace(video, duration_seconds=own) for video, own in measured]
+        )
+        known.require_seconds()
+        for oddity in known.oddities():
+            note(oddity)
+
     def _encode(self, row: int) -> tuple[Sample, list[Bytes]]:
         video = self.annotations.videos[row]
         sample = self.read_sample(video)
@@ -110,6 +122,7 @@ class DatasetWriter:
             "segments": None if video.segments is None else video.segments.bounds.tolist(),
             "segment_labels": None if video.segments is None else video.segments.labels.tolist(),
             "ambiguous": video.ambiguous,
+            "feature_hash": _feature_hash(sample),
         }
 
     def _describe(self, entries: list[dict[str, Any]], shard_rows: list[list[int]]) -> tuple[Manifest, bytes]:
@@ -151,6 +164,11 @@ def first_difference(stored: BaseModel, planned: BaseModel, fields: set[str] | N
         if before.get(key) != after.get(key):
             return f"{key} was {before.get(key)}, and is now {after.get(key)}"
     return None
+
+
+def _feature_hash(sample: Sample) -> int:
+    every = max(1, sample.timeline.snippets // HASHED_SNIPPETS)
+    return hash_of(b"".join(rows[::every].tobytes() for rows in sample.streams.values()))
 
 
 def _assign_shards(entries: list[dict[str, Any]], shard_bytes: int) -> list[list[int]]:

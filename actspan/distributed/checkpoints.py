@@ -2,7 +2,10 @@
 
 import re
 import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Self
 
 from pydantic import ValidationError
 from safetensors import torch as safetensors
@@ -11,10 +14,10 @@ from torch import Tensor
 from actspan import storage
 from actspan.console import note
 from actspan.documents import write_document
-from actspan.errors import ActspanError
+from actspan.errors import ActspanError, StoppedError
 from actspan.schema import Versioned
 
-KEPT = 2
+KEPT = 3
 STATE, MARKER = "state.safetensors", "complete.json"
 
 
@@ -23,6 +26,7 @@ class Marker(Versioned):
     best_score: float | None
     chosen_step: int | None
     crc32: int
+    unvalidated: dict[str, int | float] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,40 @@ class Checkpoint:
     state: dict[str, dict[str, Tensor]]  # by kind, then by name
     best_score: float | None  # on validation data, so far
     chosen_step: int | None  # whose averaged weights are in `state["chosen"]`
+    unvalidated: dict[str, float] | None = None  # the step's line of history, if its validation was cut short
+
+
+class CheckpointWriter:
+    """Uploads on a thread while training goes on, one checkpoint at a time."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._uploader = ThreadPoolExecutor(1)
+        self._upload: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._uploader.shutdown()
+        if kind in (None, StoppedError):
+            self.require_sound()
+
+    def start(self, checkpoint: Checkpoint, first: Callable[[], None]) -> None:
+        """`first` stores what must be there before the checkpoint counts."""
+        if self._upload:
+            self._upload.result()
+
+        def upload() -> None:
+            first()
+            save(self._folder, checkpoint)
+
+        self._upload = self._uploader.submit(upload)
+
+    def require_sound(self) -> None:
+        """Raises the fault of an upload that has failed."""
+        if self._upload and self._upload.done():
+            self._upload.result()
 
 
 def save(folder: str, checkpoint: Checkpoint) -> None:
@@ -45,6 +83,7 @@ def save(folder: str, checkpoint: Checkpoint) -> None:
         best_score=checkpoint.best_score,
         chosen_step=checkpoint.chosen_step,
         crc32=zlib.crc32(content),
+        unvalidated=checkpoint.unvalidated,
     )
     write_document(storage.join(location, MARKER), marker)
     steps = _steps(folder)
@@ -89,7 +128,7 @@ def _load(location: str) -> Checkpoint:
     for key, value in safetensors.load(content).items():
         kind, _, name = key.partition("/")
         state.setdefault(kind, {})[name] = value
-    return Checkpoint(marker.step, state, marker.best_score, marker.chosen_step)
+    return Checkpoint(marker.step, state, marker.best_score, marker.chosen_step, marker.unvalidated)
 
 
 def _location(folder: str, step: int) -> str:

@@ -12,6 +12,10 @@ from actspan.errors import ActspanError
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def local_device(local_rank: int = 0) -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")

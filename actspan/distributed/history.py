@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Self
 
 from actspan import storage
@@ -11,12 +12,12 @@ HISTORY = "history.jsonl"
 
 
 class History:
-    """On a local disk each line lands as its step ends. An object store gets the file at each `sync`."""
+    """On a local disk each line lands as its step ends. An object store gets them at each checkpoint."""
 
     def __init__(self, folder: str, kept_steps: int) -> None:
         self._location = storage.join(folder, HISTORY)
         self._lines = _lines(self._location)[:kept_steps]  # Later steps will be taken again.
-        storage.write(self._location, self._lines)
+        storage.write(self._location, b"".join(self._lines))
         path = storage.local_path(self._location)
         self._file = path.open("ab", buffering=0) if path else None
 
@@ -34,11 +35,11 @@ class History:
         else:
             self._lines.append(line)
 
-    def sync(self) -> None:
+    def syncer(self) -> Callable[[], None]:
+        """A function that makes the lines so far last. Any thread may call it."""
         if self._file:
-            os.fsync(self._file.fileno())
-        else:
-            storage.write(self._location, self._lines)
+            return partial(os.fsync, self._file.fileno())
+        return partial(storage.write, self._location, b"".join(self._lines))
 
 
 def read_history(folder: str) -> Iterator[dict[str, float]]:

@@ -11,7 +11,9 @@ from actspan.console import progress
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.plan import deal
 from actspan.datasets.stream import stream
+from actspan.distributed import stopping
 from actspan.distributed.ranks import Ranks
+from actspan.errors import StoppedError
 from actspan.models.method import Detector
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
@@ -47,9 +49,13 @@ class Predictor:
         found: dict[str, Segments] = {}
         with progress(title or "", len(own), shown=bool(title) and self.ranks.leads) as advance:
             for samples in stream(dataset, batches, list, lambda _, samples: samples):
+                if stopping.requested.is_set():
+                    break
                 found |= self.detect(samples)
                 advance(len(samples))
         found = {video: segments for part in self.ranks.gather(found) for video, segments in part.items()}
+        if len(found) < len(rows):
+            raise StoppedError("Stopped by SIGTERM. Run the same command again to resume.")
         return {video: found[video] for video in dataset.ids(rows)}
 
 

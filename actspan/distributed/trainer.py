@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from actspan.distributed import stopping
 from actspan.distributed.config import TrainConfig
 from actspan.distributed.hardware import compute_dtype
 from actspan.distributed.loader import Hand
@@ -28,6 +29,7 @@ class Trainer:
         self.zero = ZeroEngine(
             network, _optimiser(network, config), stage, config.accumulation, config.clip_norm
         )
+        self.should_stop = False  # whether any rank had been sent SIGTERM by the last step
         self._average = [weight.clone() for weight in self.zero.local_weights()]
 
     def step(self, hands: Sequence[Hand], step: int, total_steps: int, progress: float) -> dict[str, float]:
@@ -47,7 +49,11 @@ class Trainer:
             self.zero.engine.backward(stacked.sum() * self.ranks.count * len(hands))
             self.zero.engine.step()
             hand_terms.append(stacked.detach())
-        totals = self.ranks.sum(torch.stack(hand_terms).sum(0)).tolist()
+        own_totals = nn.functional.pad(
+            torch.stack(hand_terms).sum(0), (0, 1), value=stopping.requested.is_set()
+        )
+        *totals, stop_requests = self.ranks.sum(own_totals).tolist()
+        self.should_stop = stop_requests > 0
         gradient_norm = self.zero.gradient_norm()
         if not math.isfinite(sum(totals) + gradient_norm):
             raise self._divergence(step, hands, hand_terms, math.isfinite(sum(totals)))
@@ -68,7 +74,9 @@ class Trainer:
         return {
             "weights": self.zero.whole(self.zero.local_weights()) | self._buffers(),
             "average": self.zero.whole(self._average),
-            "objective": {name: value.cpu() for name, value in self._objective.state_dict().items()},
+            "objective": {
+                name: value.to("cpu", copy=True) for name, value in self._objective.state_dict().items()
+            },
             **{key: self.zero.moments(key) for key in MOMENTS},
         }
 

@@ -9,6 +9,9 @@ import numpy as np
 from actspan.console import aligned
 from actspan.temporal.segments import Segments, join_segments
 
+# The label that a class-agnostic model gives to everything.
+ANY_ACTION = "any action"
+
 
 @dataclass(frozen=True)
 class Detections:

@@ -1,20 +1,17 @@
 """Mean average precision, with each class's AP and recall."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from actspan.console import aligned
 from actspan.datasets.annotations import Annotations
-from actspan.errors import ActspanError, listing
-from actspan.evaluation.detections import Detections, stacked
-from actspan.evaluation.matching import average_precision, match
-from actspan.evaluation.protocols import parse_tious, protocol_named
+from actspan.evaluation.comparison import Comparison, compare
+from actspan.evaluation.detections import Detections
+from actspan.evaluation.matching import average_precision
 from actspan.temporal.segments import Segments
 
-# The label that a class-agnostic model gives to everything.
-ANY_ACTION = "any action"
 VIDEO_LEVEL = "video-level"
 
 
@@ -32,6 +29,7 @@ class Scores:
     recall: np.ndarray  # [classes, tious]
     best_f1_threshold: float  # the lowest score to keep, for the best F1 over these tIoUs
     notes: list[str]
+    comparison: Comparison = field(repr=False)
 
     @property
     def average(self) -> float:
@@ -87,64 +85,23 @@ class Scores:
 def score(
     detections: Detections, truth: Annotations, protocol: str = "standard", tiou: str | None = None
 ) -> Scores:
-    """Scores every video of `truth` that is annotated in time. One with no detections has missed all."""
-    rules = protocol_named(protocol)
-    tious = parse_tious(tiou or rules.default_tiou)
-    videos = [video for video in truth.videos if video.segments is not None]
-    true, true_videos = stacked({video.id: video.segments for video in videos if video.segments is not None})
-    if not true:
-        raise ActspanError("The videos to score have no annotated segments.")
-    nothing = Segments.of([], [])
-    found, found_videos = stacked({video.id: detections.videos.get(video.id, nothing) for video in videos})
-
-    notes, classes = [], truth.classes
-    if detections.classes == [ANY_ACTION]:
-        notes.append("The detections have no classes, so only their bounds are scored. See --class-scores.")
-        classes, true = [ANY_ACTION], replace(true, labels=np.zeros_like(true.labels))
-    present, true_labels, counts = np.unique(true.labels, return_inverse=True, return_counts=True)
-    classes = [classes[label] for label in present]
-    place_of = {name: place for place, name in enumerate(classes)}
-    labels = np.array([place_of.get(name, -1) for name in detections.classes], np.int64)[found.labels]
-    if strays := [detections.classes[label] for label in np.unique(found.labels[labels < 0])]:
-        notes.append(f"Left out of the mean, with detections but no truth: {listing(strays)}.")
-    if unseen := [classes[label] for label in np.setdiff1d(np.arange(len(classes)), labels)]:
-        notes.append(f"AP 0, with truth but no detections: {listing(unseen)}.")
-
-    bounds = rules.detection_bounds(found.bounds)
-    spans = {
-        video.id: Segments.of(video.ambiguous or [], [0] * len(video.ambiguous or [])) for video in videos
-    }
-    ambiguous, ambiguous_videos = stacked(spans)
-    clear = rules.clear_of_ambiguous(found_videos, bounds, ambiguous_videos, ambiguous.bounds)
-    # Equal scores rank by video, start and end, so that the order of a file changes nothing.
-    video_ranks = np.argsort(np.argsort([video.id for video in videos]))[found_videos]
-    ranked = np.lexsort((bounds[:, 1], bounds[:, 0], video_ranks, -found.scores))
-    ranked = ranked[(clear & (labels >= 0))[ranked]]
-    labels = labels[ranked]
-    hits = match(
-        found_videos[ranked] * len(classes) + labels,
-        bounds[ranked],
-        true_videos * len(classes) + true_labels,
-        rules.truth_bounds(true.bounds),
-        tious,
-    )
-    by_class = np.split(
-        hits[:, np.argsort(labels, kind="stable")],
-        np.bincount(labels, minlength=len(classes)).cumsum(),
-        axis=1,
-    )[:-1]
-    f1 = hits.sum(0).cumsum() / (np.arange(1, len(ranked) + 1) + len(true))  # up to a constant factor
+    compared = compare(detections, truth, protocol, tiou)
+    found, truths = compared.found, compared.truths
+    by_class = [compared.hits[:, own] for own in compared.by_class]
+    # Up to a constant factor.
+    f1 = compared.hits.sum(0).cumsum() / (np.arange(1, len(found) + 1) + truths.sum())
     return Scores(
         protocol,
-        tious,
-        sorted({video.subset for video in videos}),
-        len(videos),
-        classes,
-        counts,
-        100 * np.array([average_precision(own, count) for own, count in zip(by_class, counts, strict=True)]),
-        100 * np.array([own.sum(1) for own in by_class]) / counts[:, None],
-        float(found.scores[ranked[f1.argmax()]]) if len(ranked) else 0.0,
-        notes,
+        compared.tious,
+        sorted({video.subset for video in compared.videos}),
+        len(compared.videos),
+        compared.classes,
+        truths,
+        np.array([average_precision(own, count) for own, count in zip(by_class, truths, strict=True)]),
+        100 * np.array([own.sum(1) for own in by_class]) / truths[:, None],
+        float(found.scores[f1.argmax()]) if found else 0.0,
+        compared.notes,
+        compared,
     )
 
 

@@ -10,7 +10,7 @@ from actspan.models.weak.config import SmilConfig, TwoStageConfig
 from actspan.schema import Versioned
 from actspan.temporal.sample import FeatureSpec
 
-WEIGHTS, CARD = "model.safetensors", "config.json"
+WEIGHTS, CARD, TRAINED_ON = "model.safetensors", "config.json", "trained_on.npy"
 # Covers 24 against 30 fps, which THUMOS14 mixes.
 MAX_STEP_RATIO = 1.26
 DEFAULT_THRESHOLD = 0.3  # where no validation data can choose one
@@ -37,7 +37,7 @@ class ModelCard(Versioned):
                 )
             if given.timing != own.timing:
                 raise ActspanError(
-                    f"The model expects features extracted with {own.timing}, but {source} has {given.timing}."
+                    f"The model expects features cut with {own.timing}, but {source} has {given.timing}."
                 )
         if (given.width != own.width) or (
             min(len(given.streams), len(own.streams)) > 1 and given.streams != own.streams

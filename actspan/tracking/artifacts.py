@@ -3,25 +3,32 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from actspan.errors import ActspanError
 from actspan.storage import Location
-from actspan.tracking import default_uri
+from actspan.tracking import default_uri, registry_uri
 
 MLFLOW_SCHEMES = ("runs:/", "models:/")
+IN_PYFUNC = "artifacts/model"
 
 
 @contextmanager
-def model_folder(location: Location) -> Iterator[Location]:
-    """The location itself or, for an MLflow URI, a temporary copy."""
+def model_folder(location: Location, tracking_uri: str | None = None) -> Iterator[Location]:
+    """The location itself or, for an MLflow URI, a temporary copy. A pyfunc model's code is not run."""
     if not str(location).startswith(MLFLOW_SCHEMES):
         yield location
         return
     from mlflow.artifacts import download_artifacts
 
-    with tempfile.TemporaryDirectory() as folder:
+    from actspan.tracking.store import default_store
+
+    uri = tracking_uri or default_uri()
+    with tempfile.TemporaryDirectory() as folder, default_store(uri):
         try:
-            copy = download_artifacts(str(location), dst_path=folder, tracking_uri=default_uri())
+            copy = download_artifacts(
+                str(location), dst_path=folder, tracking_uri=uri, registry_uri=registry_uri(uri)
+            )
         except Exception as error:  # Each artifact store raises its own kinds.
-            raise ActspanError(f"Cannot fetch {location} from MLflow at {default_uri()}: {error}") from error
-        yield copy
+            raise ActspanError(f"Cannot fetch {location} from MLflow at {uri}: {error}") from error
+        yield inner if (inner := Path(copy, IN_PYFUNC)).is_dir() else copy

@@ -44,7 +44,7 @@ class Extractor:
             encoder=self.encoder.name,
             encoder_digest=self.encoder.digest,
             size_pixels=self.encoder.size_pixels,
-            detector=self.detector and self.detector.name,
+            detector=self.detector.name if self.detector else None,
             flow=self.flow,
         )
 
@@ -93,7 +93,7 @@ class Extractor:
             self.encoder.seen_ticks(int(stride), int(length)),
             self.encoder.size_pixels,
             self.flow,
-            self.detector and self.detector.input_size,
+            self.detector.input_size if self.detector else None,
         )
 
     def _batches(self, snippets: Iterator[Snippet]) -> Iterator[list[Snippet]]:
@@ -101,7 +101,7 @@ class Extractor:
             yield batch
 
     def _subject_finder(self, given: PixelBoxes | None) -> SubjectFinder:
-        detect = self.detector and self.detector.finder()
+        detect = self.detector.finder() if self.detector else None
         fractions: FrameBoxes | None = None
 
         def find(batch: list[Snippet]) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ class FlowPainter:
         shifts = self._dis.calc(grey, other_grey, None)  # type: ignore[call-overload]
         interval_seconds = np.copysign(max(abs(interval_seconds), MIN_INTERVAL_SECONDS), interval_seconds)
         velocity = shifts / np.float32(interval_seconds * grey.shape[1])
-        speed, degrees = cv2.cartToPolar(*cv2.split(velocity), angleInDegrees=True)
+        speed, degrees = cv2.cartToPolar(velocity[..., 0], velocity[..., 1], angleInDegrees=True)
         saturation = np.sqrt(np.minimum(speed / FULL_SPEED, 1))
         colours = cv2.cvtColor(cv2.merge([degrees, saturation, np.ones_like(speed)]), cv2.COLOR_HSV2RGB)
         return (255 * colours).round().astype(np.uint8)

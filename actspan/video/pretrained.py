@@ -40,8 +40,8 @@ def load(auto_class: Any, name: str, role: str) -> tuple[Any, Any]:
     except Exception as error:  # The hub's client, safetensors and each model raise their own kinds.
         cause = " ".join(str(error).split())
         raise ActspanError(
-            f"Cannot load the {role} {name!r}, which must be a Hugging Face id, or a folder with config.json, "
-            f"preprocessor_config.json and weights: {cause:.300}"
+            f"Cannot load the {role} {name!r}, which must be a Hugging Face id, or a folder with "
+            f"config.json, preprocessor_config.json and weights: {cause:.300}"
         ) from error
     # transformers leaves these random, and carries on.
     unloaded = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
@@ -53,7 +53,7 @@ def load(auto_class: Any, name: str, role: str) -> tuple[Any, Any]:
 def weights_digest(model: torch.nn.Module) -> str:
     """Ignores the weights' names and order, which change between releases of transformers."""
     digests = [
-        hashlib.sha256(value.detach().contiguous().numpy()).digest()
+        hashlib.sha256(value.detach().contiguous().numpy().data).digest()
         for name, value in model.named_parameters()
         if not any(part in name for part in UNUSED_WEIGHTS)
     ]

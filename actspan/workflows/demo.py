@@ -35,12 +35,14 @@ class Demo:
                 *scores,
                 "Open both runs in MLflow:",
                 f"  mlflow ui --backend-store-uri {shlex.quote(self.tracking_uri)}",
+                "See where each is wrong, in a browser:",
+                *(f"  {run.report}" for run in self.runs.values()),
             ]
         )
 
 
 def demo(out: Location = "actspan-demo") -> Demo:
-    """Generates synthetic scenes, packs them, and trains ActionFormer and PETAL on 2 ranks."""
+    """Packs synthetic scenes, and trains ActionFormer and PETAL on 2 ranks, or on a lone GPU."""
     folder = storage.local_path(out)
     if folder is None:
         raise ActspanError("The demo keeps its MLflow database in --out, which must be a local folder.")
@@ -58,7 +60,10 @@ def demo(out: Location = "actspan-demo") -> Demo:
         boxes=scenes / "boxes.csv",
         frame_size=synthetic.FRAME_SIZE,
     )
+    from actspan.distributed.hardware import gpu_count
+
     uri = f"sqlite:///{folder / 'mlflow.db'}"
+    ranks = min(RANKS, gpu_count() or RANKS)
     runs = {}
     for name, title in MODELS.items():
         note(f"\n{title}")
@@ -66,7 +71,7 @@ def demo(out: Location = "actspan-demo") -> Demo:
             name,
             folder / "data",
             folder / name,
-            nproc=RANKS,
+            nproc=ranks,
             overrides={"train.max_steps": STEPS},
             tracking_uri=uri,
         )

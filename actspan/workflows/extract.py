@@ -1,16 +1,17 @@
 """`actspan extract`."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from actspan import storage
 from actspan.console import note, progress
-from actspan.datasets.annotations import Annotations, Video, read_annotations
+from actspan.datasets.annotations import Annotations, Video
 from actspan.datasets.boxes import read_boxes
 from actspan.datasets.dataset import MANIFEST, Dataset
-from actspan.datasets.folders import VIDEO_SUFFIXES, Folder
+from actspan.datasets.folders import VIDEO_SUFFIXES, video_folder
 from actspan.datasets.pieces import Pieces, piece_name
+from actspan.datasets.readers import read_annotations
 from actspan.datasets.stream import ordered_map
 from actspan.datasets.writer import DatasetWriter, first_difference, refuse_foreign
 from actspan.distributed.config import Precision
@@ -49,6 +50,8 @@ def extract(
     precision: Precision = "auto",
     skip_missing: bool = False,
     address: str | None = None,
+    label_fps: float | None = None,
+    tiers: Sequence[str] = (),
 ) -> DataSummary:
     """Turns a video, or a folder of them, into shards. The same call again continues where it stopped.
 
@@ -57,7 +60,8 @@ def extract(
     """
     if boxes is not None and detector is not None:
         raise ActspanError("Give --detector or --boxes, not both.")
-    known, files = _find_videos(videos, annotations, skip_missing)
+    listed = read_annotations(annotations, label_fps, tiers) if annotations else None
+    known, files = _find_videos(videos, listed, skip_missing)
     given = {} if boxes is None else read_boxes(boxes, list(files))
     detects = boxes is None and detector != NO_DETECTOR
     spec = ExtractorSpec(
@@ -103,15 +107,15 @@ def extract(
 
 
 def _find_videos(
-    videos: Location, annotations: Location | None, skip_missing: bool
+    videos: Location, listed: Annotations | None, skip_missing: bool
 ) -> tuple[Annotations, dict[str, str]]:
-    folder = Folder(videos, VIDEO_SUFFIXES)
+    folder = video_folder(videos)
     if not folder.videos:
         raise ActspanError(f"{videos} holds no video: no name ends in {', '.join(VIDEO_SUFFIXES)}.")
-    known = read_annotations(annotations) if annotations else Annotations([], list(map(Video, folder.videos)))
+    known = listed or Annotations([], list(map(Video, folder.videos)))
     files = folder.find_all([video.id for video in known.videos], "video file", skip_missing)
     if unlisted := len(folder.videos) - len(set(files.values())):
-        note(f"{unlisted} video(s) in {videos} are not in {annotations}, and are not extracted.")
+        note(f"{unlisted} video(s) in {videos} are not in {known.source}, and are not extracted.")
     found = sorted((video for video in known.videos if video.id in files), key=lambda video: video.id)
     return replace(known, videos=found), {video.id: files[video.id] for video in found}
 
@@ -146,14 +150,6 @@ def _run(maker: PieceMaker, waiting: list[Task], total: int) -> dict[str, str]:
 
 
 def _pack(pieces: Pieces, settings: _Settings, known: Annotations, tasks: dict[str, Task]) -> None:
-    timelines = ordered_map(lambda video: pieces.load(tasks[video.id].piece).timeline, known.videos)
-    # Only now are the true durations known, which show times that are not in seconds.
-    measured = [
-        replace(video, duration_seconds=timeline.duration_seconds)
-        for video, timeline in zip(known.videos, timelines, strict=True)
-    ]
-    known = replace(known, videos=measured)
-    known.require_seconds("The annotations")
     first = pieces.load(tasks[known.videos[0].id].piece)
     features = FeatureSpec(
         streams={stream: rows.shape[1] for stream, rows in first.streams.items()},
@@ -169,8 +165,6 @@ def _pack(pieces: Pieces, settings: _Settings, known: Annotations, tasks: dict[s
         known, lambda video: pieces.load(tasks[video.id].piece), features, sources=_digest(tasks.values())
     ).write(pieces.out)
     storage.remove(pieces.folder)
-    if oddities := known.oddities():
-        note(f"Kept as given: {'; '.join(oddities)}.")
 
 
 def _require_same(

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from actspan import storage
 from actspan.console import note
+from actspan.datasets.readers import read_annotations
 from actspan.errors import ActspanError
-from actspan.evaluation.scores import ANY_ACTION
+from actspan.evaluation.detections import ANY_ACTION
 from actspan.models.card import DEFAULT_THRESHOLD, ModelCard
 from actspan.models.foreign import ForeignWeights
 from actspan.models.supervised import released as actionformer
@@ -14,7 +15,6 @@ from actspan.models.weak import released as pmil
 from actspan.models.weak.config import TwoStageConfig
 from actspan.storage import Location
 from actspan.temporal.sample import FeatureSpec
-from actspan.workflows.evaluate import read_truth
 from actspan.workflows.model_store import network_with, save_model
 from actspan.workflows.recipe import SupervisedRecipe, build_recipe, part_of
 from actspan.workflows.recipe_files import requested_keys
@@ -57,7 +57,7 @@ def import_model(
 
     is_supervised = isinstance(settled, SupervisedRecipe)
     is_agnostic = keys.get("model.class_agnostic", False)
-    names = read_truth(classes).classes if classes else settled.released.classes or []
+    names = read_annotations(classes).classes if classes else settled.released.classes or []
     if is_agnostic and not classes:
         names = [ANY_ACTION]
     if len(names) != class_count:

@@ -2,18 +2,25 @@
 
 from collections import Counter
 
+import numpy as np
 from pydantic import BaseModel
 
 from actspan.console import aligned, progress
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.stream import ordered_map
+from actspan.datasets.trouble import likely_trouble
 from actspan.storage import Location
 from actspan.temporal.sample import FeatureSpec
+
+Spread = tuple[float, float, float]  # the least, the median and the most
 
 
 class SubsetSummary(BaseModel):
     videos: int
     hours: float
+    video_seconds: Spread | None
+    action_seconds: Spread | None
+    bytes: int
     snippets: int
     subjects_per_snippet: float
     segments: dict[str, int]  # by class
@@ -30,6 +37,7 @@ class DataSummary(BaseModel):
     classes: list[str]
     features: FeatureSpec
     subsets: dict[str, SubsetSummary]
+    trouble: list[str]
     verified: bool
 
     def __str__(self) -> str:
@@ -39,6 +47,12 @@ class DataSummary(BaseModel):
             ["", *self.subsets],
             ["videos", *(str(subset.videos) for subset in subsets)],
             ["hours", *(f"{subset.hours:.2f}" for subset in subsets)],
+            [
+                "video seconds: least, median, most",
+                *(_spread_text(subset.video_seconds) for subset in subsets),
+            ],
+            ["action seconds", *(_spread_text(subset.action_seconds) for subset in subsets)],
+            ["MiB", *(f"{subset.bytes / 2**20:.1f}" for subset in subsets)],
             ["snippets", *(str(subset.snippets) for subset in subsets)],
         ]
         if self.features.subject_stream:
@@ -52,6 +66,7 @@ class DataSummary(BaseModel):
             f"{self.location}: {self.videos} videos, {len(self.classes)} classes, {self.shards} shards, "
             f"{self.bytes / 2**20:.1f} MiB, fingerprint {self.fingerprint[:12]}\n"
             f"Streams: {streams}; {self.features.timing}\n\n{aligned(rows)}"
+            + "".join(["\n\nLikely trouble:"] * bool(self.trouble) + [f"\n  {line}" for line in self.trouble])
             + ("\n\nEvery video matches its checksum." if self.verified else "")
         )
 
@@ -75,6 +90,9 @@ def inspect(data: Location, *, verify: bool = False) -> DataSummary:
         subsets[name] = SubsetSummary(
             videos=len(rows),
             hours=dataset.column("duration_seconds")[rows].sum() / 3600,
+            video_seconds=_spread(dataset.column("duration_seconds")[rows]),
+            action_seconds=_spread(np.diff(dataset.flattened("segments", rows)[0])),
+            bytes=dataset.column("size")[rows].sum(),
             snippets=snippets,
             subjects_per_snippet=dataset.column("subjects")[rows].sum() / snippets,
             segments={label: segments[index] for index, label in enumerate(manifest.classes)},
@@ -85,6 +103,15 @@ def inspect(data: Location, *, verify: bool = False) -> DataSummary:
         shards=len(manifest.shards),
         bytes=sum(manifest.shards.values()),
         subsets=subsets,
+        trouble=likely_trouble(dataset),
         verified=verify,
         **manifest.model_dump(include={"format_version", "fingerprint", "videos", "classes", "features"}),
     )
+
+
+def _spread(seconds: np.ndarray) -> Spread | None:
+    return (seconds.min(), float(np.median(seconds)), seconds.max()) if seconds.size else None
+
+
+def _spread_text(spread: Spread | None) -> str:
+    return ", ".join(f"{seconds:.1f}" for seconds in spread or ())

@@ -1,5 +1,7 @@
 """What the launching process tells each rank."""
 
+from pydantic import Field
+
 from actspan.schema import Strict
 from actspan.workflows.recipe import Keys, Recipe, SupervisedRecipe, build_recipe
 
@@ -10,7 +12,9 @@ class Job(Strict):
     requested: Keys  # as the user gave them
     resolved: Keys  # with every key settled
     fingerprint: str  # of the data, and of any proposals or model that the run starts from
-    tracking_uri: str
+    tracking_uri: str | None  # None: whoever started the job tracks it
+    last_stage: str | None = None  # an earlier stage to stop after
+    review_shares: list[float] = Field([])  # of the last stage's steps: where a search may stop it
 
     @property
     def recipe(self) -> Recipe:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from actspan.console import note, progress
-from actspan.datasets.arrays import SUFFIXES
 from actspan.datasets.dataset import Dataset, is_packed
-from actspan.datasets.folders import VIDEO_SUFFIXES, Folder
+from actspan.datasets.folders import video_folder
+from actspan.datasets.layouts import feature_folder
 from actspan.datasets.splits import subset_rows
 from actspan.distributed.config import Precision
 from actspan.distributed.hardware import compute_dtype, local_device
@@ -16,8 +16,7 @@ from actspan.distributed.ranks import Ranks
 from actspan.errors import ActspanError, IncompleteError
 from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detection_files import require_writable, write_detections
-from actspan.evaluation.detections import Detections
-from actspan.evaluation.scores import ANY_ACTION
+from actspan.evaluation.detections import ANY_ACTION, Detections
 from actspan.models.card import ModelCard
 from actspan.storage import Location
 from actspan.workflows.extractors import unreadable_report
@@ -82,7 +81,7 @@ def predict(
         found = predictor.detect_rows(dataset, rows, "Predicting")
     else:
         files = (
-            video_source(card, Folder(source, VIDEO_SUFFIXES), boxes, encoder)
+            video_source(card, video_folder(source), boxes, encoder)
             if kind == VIDEOS
             else feature_source(card, source, fps, boxes, frame_size)
         )
@@ -105,9 +104,9 @@ def _kind_of(source: Location, card: ModelCard) -> str:
     """A folder that holds both videos and features is read as the model's training data was."""
     if is_packed(source):
         return PACKED
-    if not Folder(source, VIDEO_SUFFIXES).videos:
+    if not video_folder(source).videos:
         return FEATURES
-    return VIDEOS if card.features.extraction or not Folder(source, SUFFIXES).videos else FEATURES
+    return VIDEOS if card.features.extraction or not feature_folder(source, "").videos else FEATURES
 
 
 def _labeller(
@@ -117,6 +116,6 @@ def _labeller(
         return read_class_scores(class_scores, videos, card.classes).fuse
     if card.classes == [ANY_ACTION]:
         note(
-            f"This model finds when, not what: every label is {ANY_ACTION!r}. Give --class-scores to name them."
+            f"This model finds when, not what: every label is {ANY_ACTION!r}. Name them with --class-scores."
         )
     return lambda detections: detections

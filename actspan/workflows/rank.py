@@ -1,64 +1,73 @@
 """One rank's part in a training run: fit, score, save, track."""
 
-from contextlib import nullcontext
-from importlib.metadata import version
-from typing import Any
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 
 from actspan import storage
 from actspan.datasets.dataset import Dataset
-from actspan.distributed.history import HISTORY, read_history
 from actspan.distributed.launch import run_rank
-from actspan.distributed.ranks import join_ranks
-from actspan.documents import read_document
-from actspan.tracking.runs import Tracker
-from actspan.workflows import model_store, run_folder
+from actspan.distributed.ranks import Ranks, joined_ranks
+from actspan.distributed.stopping import on_sigterm
+from actspan.errors import ActspanError, StoppedError
+from actspan.lease import Lease
+from actspan.workflows import run_folder
 from actspan.workflows.job import Job
-from actspan.workflows.run_context import RunContext
-from actspan.workflows.run_folder import RunMetrics
+from actspan.workflows.run_context import Lead, Review, RunContext
 from actspan.workflows.stages import train_stages
 
-
-def run_job(job: Job) -> None:
-    ranks = join_ranks()
-    dataset = Dataset(job.data)
-    is_finished = storage.exists(storage.join(job.out, run_folder.METRICS))
-    ranks.barrier()  # Every rank has looked at the folder before one writes to it.
-    if ranks.leads:
-        run_folder.start_run(job)
-    with _tracker(job, dataset) if ranks.leads else nullcontext() as tracker:
-        if not is_finished:
-            train_stages(RunContext(job, dataset, ranks, tracker))
-        if tracker:
-            _track_results(job, tracker)
-    ranks.barrier()
+# NFS may take this long to show one machine what another has written.
+SHARING_SECONDS = 30
 
 
-def _tracker(job: Job, dataset: Dataset) -> Tracker:
-    # MLflow's parameters cannot change, but these may on a resume.
-    keys: dict[str, Any] = job.recipe.flat()
-    tags = {key: str(keys.pop(key)) for key in list(keys) if key.endswith(run_folder.FREE_KEYS)}
-    tags |= {"data.location": job.data, "run.location": job.out, "actspan.version": version("actspan")}
-    params = keys | {"data.fingerprint": dataset.manifest.fingerprint}
-    name = job.out.rstrip("/").rpartition("/")[2]
-    return Tracker(job.tracking_uri, storage.join(job.out, run_folder.RECEIPT), name, params, tags)
+def run_job(plan: Callable[[], Job], review: Review | None = None) -> None:
+    """Rank 0 calls `plan`, and `review` if the job has `review_shares`."""
+    with joined_ranks() as (ranks, watch), on_sigterm():
+        job = ranks.from_lead(plan)
+        dataset, stopped = Dataset(job.data), None
+        try:
+            with ExitStack() as stack:
+                lead = _take_lead(job, dataset, stack) if ranks.leads else None
+                if lead and (tracker := lead.tracker):
+                    watch.last_rites.append(lambda: tracker.close("FAILED"))
+                _require_shared(job.out, ranks, lead)
+                if not ranks.from_lead(lambda: storage.exists(storage.join(job.out, run_folder.METRICS))):
+                    train_stages(RunContext(job, dataset, ranks, lead, review))
+                if lead and lead.tracker:
+                    from actspan.workflows.run_tracking import track_folder
+
+                    track_folder(job.out, lead.tracker)
+        except StoppedError as error:
+            stopped = error
+        # A launcher kills the rest when one rank exits, so none leaves before rank 0 has written everything.
+        ranks.barrier()
+        if stopped:
+            raise stopped
 
 
-def _track_results(job: Job, tracker: Tracker) -> None:
-    # Stages that finished while MLflow was away have not been through the loop this time.
-    for name in storage.sizes(job.out, depth=2):
-        stage, _, file = name.rpartition("/")
-        for record in read_history(storage.join(job.out, stage)) if file == HISTORY else ():
-            tracker.log_step(stage, record)
-    metrics = read_document(RunMetrics, storage.join(job.out, run_folder.METRICS))
-    values = {}
-    for prefix, scores in (("chosen_validation", metrics.validation), ("test", metrics.test)):
-        if scores:
-            values[f"{prefix}_mAP"] = scores["average"]
-            values |= {f"{prefix}_mAP_at_{tiou}": value for tiou, value in scores["mAP"].items()}
-    model_files = [storage.join(run_folder.MODEL, name) for name in (model_store.WEIGHTS, model_store.CARD)]
-    names = [run_folder.RECIPE, run_folder.METRICS, *model_files]
-    tracker.log_results(values, {name: storage.read(storage.join(job.out, name)) for name in names})
+def _take_lead(job: Job, dataset: Dataset, stack: ExitStack) -> Lead:
+    lease = stack.enter_context(Lease(job.out))
+    run_folder.start_run(job)
+    if job.tracking_uri is None:
+        return Lead(lease, None)
+    from actspan.workflows.run_tracking import tracker_for  # MLflow takes a second and 100 MB to import.
+
+    return Lead(lease, stack.enter_context(tracker_for(job, job.tracking_uri, dataset.manifest.fingerprint)))
+
+
+def _require_shared(out: str, ranks: Ranks, lead: Lead | None) -> None:
+    """A rank that could not see the checkpoints would resume from other weights."""
+    claim, deadline = (
+        ranks.from_lead(lambda: lead and lead.lease.location),
+        time.monotonic() + SHARING_SECONDS,
+    )
+    while claim and not storage.exists(claim):
+        if time.monotonic() > deadline:
+            raise ActspanError(
+                f"Rank {ranks.rank} cannot see {out}. Give --out a folder that all machines share."
+            )
+        time.sleep(1)
 
 
 if __name__ == "__main__":
-    run_rank(lambda job: run_job(Job.model_validate_json(job)))
+    run_rank(lambda job: run_job(lambda: Job.model_validate_json(job)))

@@ -3,12 +3,12 @@
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from actspan.datasets.splits import DataConfig
 from actspan.distributed.config import MilTrainConfig, TrainConfig
 from actspan.documents import validated
-from actspan.errors import ActspanError, listing
+from actspan.errors import ActspanError, listing, without_credentials
 from actspan.evaluation.protocols import ProtocolName, parse_tious
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.models.weak.config import PmilConfig, PseudoLabelConfig, SmilConfig
@@ -53,6 +53,14 @@ class _Run(Strict):
     data: DataConfig = DataConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     released: ReleasedConfig = ReleasedConfig()
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        """A recipe is stored with its run, and in MLflow."""
+        for key, value in self.flat().items():
+            if without_credentials(str(value)) != str(value):
+                raise ValueError(f"{key} holds credentials. Give them through the environment")
+        return self
 
     def flat(self) -> Keys:
         return flattened(self.model_dump(mode="json"))
@@ -118,14 +126,23 @@ def build_recipe(keys: Keys, source: Location = "The recipe") -> Recipe:
 
 
 def from_keys(schema: type[Part], keys: Keys, source: Location) -> Part:
-    nested: dict[str, Any] = {}
+    nulled = {
+        key: None if isinstance(value, str) and value.lower() in NULLS else value
+        for key, value in keys.items()
+    }
+    return validated(schema, nested(nulled), source)
+
+
+def nested(keys: Keys) -> dict[str, Any]:
+    """{"a.b": 1} as {"a": {"b": 1}}."""
+    whole: dict[str, Any] = {}
     for key, value in keys.items():
         *sections, name = key.split(".")
-        level = nested
+        level = whole
         for section in sections:
             level = level.setdefault(section, {})
-        level[name] = None if isinstance(value, str) and value.lower() in NULLS else value
-    return validated(schema, nested, source)
+        level[name] = value
+    return whole
 
 
 def part_of(whole: BaseModel, schema: type[Part], **changes: object) -> Part:

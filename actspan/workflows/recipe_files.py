@@ -64,6 +64,13 @@ def place_key(key: str, known: list[str], source: str) -> str:
     raise ActspanError(f"{source}: unknown key {key!r}. Did you mean {min(nearest, key=len)!r}?")
 
 
+def parse_yaml(content: bytes, source: str) -> Any:
+    try:
+        return yaml.load(content, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ActspanError(f"{source} is not valid YAML: {' '.join(str(error).split())}.") from error
+
+
 def _layers(source: str, depth: int) -> list[tuple[str, Keys]]:
     """Each file's keys, bases first. A stage's `base` lends it that recipe's own stage sections."""
     if not depth:
@@ -89,10 +96,7 @@ def _read_keys(source: str) -> Keys:
         content = storage.read(source, MAX_RECIPE_BYTES)
     else:
         raise ActspanError(f"Recipe {source!r} is neither a file nor one of {listing(built_in_names(), 20)}.")
-    try:
-        nested = yaml.load(content, _TextLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ActspanError(f"{source} is not a valid recipe: {' '.join(str(error).split())}.") from error
+    nested = parse_yaml(content, source)
     if not isinstance(nested, dict):
         raise ActspanError(f"{source} is not a recipe. One starts with a line such as `base: petal`.")
     return flattened(nested)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -17,27 +17,41 @@ from actspan.distributed.inference import Predictor, without_answers
 from actspan.distributed.loop import SELECTION_MARGIN_POINTS, Stage, fit
 from actspan.distributed.ranks import Ranks
 from actspan.documents import write_document
+from actspan.errors import StoppedError
 from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detection_files import write_detections
-from actspan.evaluation.detections import Detections
-from actspan.evaluation.scores import ANY_ACTION, Scores, score, score_videos
+from actspan.evaluation.detections import ANY_ACTION, Detections
+from actspan.evaluation.report import report_page
+from actspan.evaluation.scores import VIDEO_LEVEL, Scores, score, score_videos
+from actspan.lease import Lease
 from actspan.models.card import CARD, DEFAULT_THRESHOLD, Architecture, ModelCard
 from actspan.models.method import Method
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.temporal.segments import Segments
-from actspan.tracking.runs import Tracker
 from actspan.workflows import model_store, run_folder
 from actspan.workflows.inputs import read_proposals
 from actspan.workflows.job import Job, supervision_of
+from actspan.workflows.lineage import store_training_videos
 from actspan.workflows.recipe import PetalWeakRecipe, PmilRecipe
 from actspan.workflows.run_folder import RunMetrics
 from actspan.workflows.sizing import decoding_alternatives
+
+if TYPE_CHECKING:
+    from actspan.tracking.runs import Tracker
 
 LAST = ""  # the name of the last stage, whose files are at the top of the run's folder
 # Earlier stages follow the last in how the work is done, unless they say otherwise.
 SHARED_TRAIN_KEYS = ("precision", "zero_stage", "accumulation", "checkpoint_every")
 
 Model = tuple[ModelCard, nn.Module]
+Review = Callable[[float, int, float], bool]  # from a share of the steps, the step and its score: go on?
+
+
+class Lead(NamedTuple):
+    """What rank 0 alone holds."""
+
+    lease: Lease
+    tracker: "Tracker | None"
 
 
 class _Benchmark(NamedTuple):
@@ -46,9 +60,11 @@ class _Benchmark(NamedTuple):
 
 
 class RunContext:
-    def __init__(self, job: Job, dataset: Dataset, ranks: Ranks, tracker: Tracker | None) -> None:
+    def __init__(
+        self, job: Job, dataset: Dataset, ranks: Ranks, lead: Lead | None, review: Review | None
+    ) -> None:
         self.job, self.recipe = job, job.recipe
-        self.dataset, self.ranks, self._tracker = dataset, ranks, tracker
+        self.dataset, self.ranks, self._lead, self._review = dataset, ranks, lead, review
         self.features, self.classes = dataset.manifest.features, dataset.manifest.classes
         self.splits = split(dataset, self.recipe.data, supervision_of(self.recipe))
         files = job.resolved.get("proposals")
@@ -97,8 +113,12 @@ class RunContext:
             return self._scored(benchmark, card, Predictor(method, network, self.ranks)).average
 
         def on_step(record: dict[str, float]) -> None:
-            if self._tracker:
-                self._tracker.log_step(name, record)
+            if self._lead and self._lead.tracker:
+                self._lead.tracker.log_step(name, record)
+
+        def review(share: float, step: int, score: float) -> None:
+            if not self.ranks.from_lead(lambda: self._review is None or self._review(share, step, score)):
+                raise StoppedError("A search has stopped this trial.")
 
         stage = Stage(
             method,
@@ -108,6 +128,9 @@ class RunContext:
             self.splits.train,
             self._location(name),
             partial(validate, validation) if validation else None,
+            before_write=self._writes,
+            review_shares=self.job.review_shares if name == LAST else (),
+            review=review,
             **options,
         )
         network, self._chosen_step = fit(stage, self.ranks, on_step)
@@ -124,8 +147,8 @@ class RunContext:
         card, network = train()
         if name == LAST:
             self._finish(card, network)
-        elif self.ranks.leads:
-            model_store.save_model(location, card, network)
+        elif self._writes():
+            self._save(location, card, network)
         return card, network
 
     def load(self, location: str) -> Model:
@@ -137,7 +160,7 @@ class RunContext:
         location = self._location(name, file)
         if not self._agreed(storage.exists(location)):
             found = predictor.detect_rows(self.dataset, rows, "Predicting")
-            if self.ranks.leads:
+            if self._writes():
                 write_detections(Detections(self.classes, found), location)
             return found
         return read_proposals([location], self.classes)
@@ -154,7 +177,9 @@ class RunContext:
         validation = None
         if self._validation:
             validation, first_card, chosen = scored(self._validation, card), card, None
-            for keys in decoding_alternatives(self.recipe, self.job.requested, card):
+            for keys in decoding_alternatives(
+                self.recipe, self.job.requested, card, self._validation.uses_segments
+            ):
                 other_card = model_store.with_decoding(first_card, keys)
                 other = scored(self._validation, other_card)
                 if other.average > validation.average + SELECTION_MARGIN_POINTS:
@@ -165,8 +190,8 @@ class RunContext:
                     + " ".join(f"{key}={value}" for key, value in chosen.items())
                 )
             card.score_threshold = validation.best_f1_threshold
-        if self.ranks.leads:
-            model_store.save_model(self._location(LAST, run_folder.MODEL), card, network)
+        if self._writes():
+            self._save(self._location(LAST, run_folder.MODEL), card, network)
         test = scored(self._test, card, title="Testing") if self._test else None
         for line in test.notes if test else []:
             self.say(line)
@@ -176,8 +201,15 @@ class RunContext:
             validation=validation.to_dict() if validation else None,
             test=test.to_dict() if test else None,
         )
-        if self.ranks.leads:
+        if self._writes():
+            if timed := [own for own in (test, validation) if own and own.protocol != VIDEO_LEVEL]:
+                page = report_page(timed[0], self.job.out.rstrip("/").rpartition("/")[2])
+                storage.write(self._location(LAST, run_folder.REPORT), page)
             write_document(self._location(LAST, run_folder.METRICS), metrics)
+
+    def _save(self, location: str, card: ModelCard, network: nn.Module) -> None:
+        store_training_videos(location, self.job, self.dataset)
+        model_store.save_model(location, card, network)
 
     def _scored(
         self, benchmark: _Benchmark, card: ModelCard, predictor: Predictor, title: str | None = None
@@ -198,6 +230,12 @@ class RunContext:
             if len(self.dataset.flattened(column, rows)[0]):
                 return _Benchmark(rows, uses_segments=column == "segments")
         return None
+
+    def _writes(self) -> bool:
+        """Whether this is the rank that writes. It raises if another job has taken the folder over."""
+        if self._lead:
+            self._lead.lease.require_held()
+        return self._lead is not None
 
     def _agreed(self, holds: bool) -> bool:
         """Every rank looks before any writes, and all take the same branch."""

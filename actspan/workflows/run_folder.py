@@ -10,6 +10,7 @@ from actspan.workflows.job import Job
 from actspan.workflows.recipe import Keys, Recipe, build_recipe
 
 RECORD, RECIPE, METRICS, RECEIPT, MODEL = "run.json", "recipe.yaml", "metrics.json", "tracking.json", "model"
+REPORT = "report.html"
 # These change how the work is divided or saved, and not its result.
 FREE_KEYS = ("train.zero_stage", "train.accumulation", "train.checkpoint_every")
 
@@ -27,6 +28,15 @@ class RunMetrics(Versioned):
     chosen_step: int
     validation: dict[str, Any] | None
     test: dict[str, Any] | None
+
+    def headlines(self) -> dict[str, float]:
+        """Under names that MLflow accepts, so none holds a class's."""
+        values = {}
+        for prefix, scores in (("chosen_validation", self.validation), ("test", self.test)):
+            if scores:
+                values[f"{prefix}_mAP"] = scores["average"]
+                values |= {f"{prefix}_mAP_at_{tiou}": value for tiou, value in scores["mAP"].items()}
+        return values
 
 
 def resumed_recipe(out: str, requested: Keys, fingerprint: str) -> Recipe | None:
@@ -57,6 +67,9 @@ def resumed_recipe(out: str, requested: Keys, fingerprint: str) -> Recipe | None
 
 
 def start_run(job: Job) -> None:
+    resumed_recipe(
+        job.out, job.requested, job.fingerprint
+    )  # Another job may have come since this one looked.
     record = RunRecord(data_fingerprint=job.fingerprint, requested=job.requested, resolved=job.resolved)
     write_document(storage.join(job.out, RECORD), record)
     storage.write(storage.join(job.out, RECIPE), job.recipe.to_yaml())

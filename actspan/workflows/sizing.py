@@ -16,6 +16,7 @@ MAX_CROP_SNIPPETS = 2304
 BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
 
 MIL_BATCH, MIL_BASE_LR = 10, 1e-3
+PMIL_FULL_RATE_CHANNELS = 400
 MIL_MIN_STEPS, MIL_STEPS_PER_CLASS, MIL_PASSES = 1000, 20, 25
 WIDER_DECODINGS = ((0.05, 0.2), (0.02, 4.0))  # the class threshold, and S-MIL's weight for the video's score
 MAX_SAMPLED_SNIPPETS, SPARSE_FROM_SNIPPETS = 500, 256
@@ -51,7 +52,7 @@ class _Sizer:
         crop = self.choose(
             "augment.crop_snippets", int(min(snippets.max(), max(MAX_CROP_SNIPPETS, 4 * longest_action)))
         )
-        width = self.choose("model.width", self._width(snippets))
+        width = self.choose("model.width", self._width(snippets.sum()))
         if recipe.method != "actionformer" and self.features.subject_stream:
             plenty = snippets.sum() >= 100_000
             self.choose("model.subject_depth", 8 if plenty else 2)
@@ -80,14 +81,17 @@ class _Sizer:
         # The fewer a video's snippets, the more of them an action covers, and the less sparse attention is.
         self.choose(f"{prefix}loss.lambda_sparsity", round(0.8 * min(1, sampled / SPARSE_FROM_SNIPPETS), 2))
         # CO2-Net's filters are as wide as the features, and wide layers need smaller steps.
-        width = self.mil(prefix, MIL_BASE_LR * min(1, math.sqrt(1.5 * BASE_WIDTH / self.features.width)))
+        base_lr = MIL_BASE_LR * min(1, math.sqrt(1.5 * BASE_WIDTH / self.features.width))
+        width = self._mil(prefix, self._width(self.snippets.sum()), base_lr)
         self.choose(f"{prefix}model.attention_width", max(BASE_WIDTH, int(width)) // 2)
 
-    def mil(self, prefix: str, base_lr: float = MIL_BASE_LR) -> float:
+    def pmil(self, prefix: str) -> None:
+        """On wide features, a narrow network or a high rate learns to rank the shortest proposals first."""
+        self._mil(prefix, self._width(), MIL_BASE_LR * min(1, PMIL_FULL_RATE_CHANNELS / self.features.width))
+
+    def _mil(self, prefix: str, usual_width: int, base_lr: float) -> float:
         classes = len(self.dataset.manifest.classes)
-        width = self.choose(
-            f"{prefix}model.width", max(self._width(self.snippets), min(512, _power_of_two(classes)))
-        )
+        width = self.choose(f"{prefix}model.width", max(usual_width, min(512, _power_of_two(classes))))
         usual_batch = min(len(self.rows), MIL_BATCH)
         batch = self.choose(f"{prefix}train.batch_size", self.requested.get("train.batch_size", usual_batch))
         self._lr(prefix, base_lr, width, batch / MIL_BATCH)
@@ -95,8 +99,8 @@ class _Sizer:
         self.choose(f"{prefix}train.epochs", max(MIL_PASSES, math.ceil(steps * usual_batch / len(self.rows))))
         return width
 
-    def _width(self, snippets: np.ndarray) -> int:
-        return _within(_power_of_two(min(self.features.width / 4, snippets.sum() / 400)), BASE_WIDTH, 512)
+    def _width(self, snippets: float = math.inf) -> int:
+        return _within(_power_of_two(min(self.features.width / 4, snippets / 400)), BASE_WIDTH, 512)
 
     def _lr(self, prefix: str, base_lr: float, width: float, relative_batch: float) -> None:
         lr = base_lr * BASE_WIDTH / max(width, BASE_WIDTH) * math.sqrt(relative_batch)
@@ -109,7 +113,7 @@ def sized_keys(recipe: Recipe, requested: Keys, dataset: Dataset, rows: np.ndarr
     if isinstance(recipe, PmilRecipe | PetalWeakRecipe):
         if not (recipe.proposals or recipe.start_from):
             sizer.smil("smil.")
-        sizer.mil("" if isinstance(recipe, PmilRecipe) else "pmil.")
+        sizer.pmil("" if isinstance(recipe, PmilRecipe) else "pmil.")
     if isinstance(recipe, SmilRecipe):
         sizer.smil("")
     elif not isinstance(recipe, PmilRecipe):
@@ -117,8 +121,12 @@ def sized_keys(recipe: Recipe, requested: Keys, dataset: Dataset, rows: np.ndarr
     return sizer.chosen
 
 
-def decoding_alternatives(recipe: Recipe, requested: Keys, card: ModelCard) -> list[Keys]:
-    """Where classes are hard to tell apart, it pays to keep more, and to lean on the video's score."""
+def decoding_alternatives(recipe: Recipe, requested: Keys, card: ModelCard, sees_bounds: bool) -> list[Keys]:
+    """Where classes are hard to tell apart, it pays to keep more of them.
+
+    S-MIL then does best to lean on the video's score, and P-MIL to go without S-MIL's. Validation that
+    sees no bounds would favour fusion for its classes, so it is not offered that choice.
+    """
     if not recipe.evaluate.choose_decoding or not isinstance(recipe, SmilRecipe | PmilRecipe):
         return []
     smil = "" if isinstance(recipe, SmilRecipe) else "smil."
@@ -131,6 +139,8 @@ def decoding_alternatives(recipe: Recipe, requested: Keys, card: ModelCard) -> l
         }
         for threshold, weight in WIDER_DECODINGS
     ]
+    if isinstance(recipe, PmilRecipe) and recipe.decode.fuse and "decode.fuse" in free:
+        alternatives = [*alternatives * sees_bounds, alternatives[-1] | {"decode.fuse": False}]
     return [{key: value for key, value in keys.items() if key in free} for keys in alternatives]
 
 

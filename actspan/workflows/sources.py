@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from actspan import storage
 from actspan.console import note
 from actspan.datasets.annotations import Video
-from actspan.datasets.arrays import SUFFIXES
 from actspan.datasets.boxes import in_frame, parse_frame_size, read_boxes
 from actspan.datasets.features import SampleReader
 from actspan.datasets.folders import Folder
+from actspan.datasets.layouts import StoredArray, feature_folder
 from actspan.datasets.stream import ordered_map
 from actspan.documents import validated
 from actspan.errors import ActspanError, UnreadableVideoError
@@ -28,7 +28,9 @@ class Source:
     faults: dict[str, str] = field(default_factory=dict)  # why each unreadable file is so, once read
 
 
-def video_source(card: ModelCard, folder: Folder, boxes: Location | None, encoder: Location | None) -> Source:
+def video_source(
+    card: ModelCard, folder: Folder[str], boxes: Location | None, encoder: Location | None
+) -> Source:
     expected = card.features
     if expected.extraction is None:
         raise ActspanError(
@@ -76,7 +78,7 @@ def feature_source(
         sample, subject_stream = reader.read(Video(video, fps=fps or expected.video_fps), files[video])
         widths = {stream: rows.shape[1] for stream, rows in sample.streams.items()}
         given = expected.model_copy(update={"streams": widths, "subject_stream": subject_stream})
-        card.require_fit(given, " and ".join(files[video].values()))
+        card.require_fit(given, " and ".join(map(str, files[video].values())))
         return sample
 
     return Source(list(files), lambda _: ordered_map(read, files))
@@ -99,13 +101,15 @@ def _timing(expected: FeatureSpec, fps: float | None) -> Timing:
     return timing
 
 
-def _feature_files(source: Location, expected: FeatureSpec) -> dict[str, dict[str, str]]:
+def _feature_files(source: Location, expected: FeatureSpec) -> dict[str, dict[str, StoredArray]]:
     """Each video's file for each stream: from a subfolder per stream, or one file with all channels."""
     locations = {stream: storage.join(source, stream) for stream in expected.streams}
     if not all(map(storage.is_folder, locations.values())):
         locations = {next(iter(locations)) if len(locations) == 1 else DEFAULT_STREAM: str(source)}
-    folders = {stream: Folder(location, SUFFIXES) for stream, location in locations.items()}
-    files: dict[str, dict[str, str]] = {video: {} for folder in folders.values() for video in folder.videos}
+    folders = {stream: feature_folder(location, stream) for stream, location in locations.items()}
+    files: dict[str, dict[str, StoredArray]] = {
+        video: {} for folder in folders.values() for video in folder.videos
+    }
     if not files:
         raise ActspanError(f"{source} is not packed data, a video, a feature file, or a folder of either.")
     for stream, folder in folders.items():

@@ -42,12 +42,15 @@ def train_stages(run: RunContext) -> None:
     model = run.load(recipe.start_from) if recipe.start_from else None
     if not model and not recipe.proposals:
         model = run.stage("smil", lambda: _smil(run, "smil", recipe.smil))
+    if run.job.last_stage == "smil":
+        return
     if isinstance(recipe, PmilRecipe):
         run.stage(LAST, lambda: _pmil(run, LAST, recipe, model))
         return
     if not model or model[0].architecture.method == "smil":
         model = run.stage("pmil", lambda: _pmil(run, "pmil", recipe.pmil, model))
-    _students(run, recipe, model)
+    if run.job.last_stage != "pmil":
+        _students(run, recipe, model)
 
 
 def without_segments(sample: Sample) -> Sample:

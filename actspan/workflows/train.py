@@ -1,14 +1,17 @@
 """`actspan train`: checks everything, sizes the recipe, and hands the job to the ranks."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from actspan import storage
 from actspan.console import note
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import HOLDOUT, Splits, split
-from actspan.distributed.launch import launch, under_launcher
+from actspan.distributed.launch import launch
+from actspan.distributed.launchers import under_launcher
 from actspan.documents import read_document
 from actspan.errors import ActspanError
 from actspan.storage import Location
@@ -28,6 +31,8 @@ class TrainedRun:
     model: str  # its folder
     metrics: RunMetrics
     tracking: Receipt
+    report: str | None  # the page of its errors, if any videos with segments were scored
+    registered: str | None = None  # its URI in the registry
 
     def __str__(self) -> str:
         scores = {"Validation": self.metrics.validation, "Test": self.metrics.test}
@@ -35,6 +40,10 @@ class TrainedRun:
         lines.append(f"Model: {self.model} (step {self.metrics.chosen_step} of {self.metrics.steps})")
         if self.tracking.complete:
             lines.append(f"MLflow: run {self.tracking.run_id} in {self.tracking.uri}")
+        if self.report:
+            lines.append(f"Report: {self.report}")
+        if self.registered:
+            lines.append(f"Registered: {self.registered}")
         return "\n".join(lines)
 
 
@@ -46,23 +55,67 @@ def train(
     nproc: int = 1,
     overrides: Mapping[str, object] | None = None,
     proposals: Sequence[Location] = (),
+    register: str | None = None,
     tracking_uri: str | None = None,
 ) -> TrainedRun:
     """Trains on `nproc` new processes, or as one rank if a launcher started this one. Resumes if it can.
 
     `overrides` are recipe keys, such as `{"train.lr": 3e-4}`.
     `proposals` are files from an outside first stage, for P-MIL.
+    `register` is a name in MLflow's registry.
     """
     if nproc < 1 or (nproc > 1 and under_launcher()):
         raise ActspanError("--nproc must be at least 1, and is not for use under a launcher.")
     outside = {"proposals": list(map(str, proposals))} if proposals else {}
     requested = requested_keys(recipe, {**(overrides or {}), **outside})
-    dataset = Dataset(data)
+    if register is not None and (
+        requested.get("proposals") or not re.fullmatch(r"\w[\w .-]{0,199}", register)
+    ):
+        raise ActspanError(
+            "--register takes a name of letters, digits, spaces and '_.-', for a model that needs no "
+            "--proposals."
+        )
+    uri, receipt_location = tracking_uri or default_uri(), storage.join(out, run_folder.RECEIPT)
+
+    @cache
+    def plan() -> Job:
+        return plan_job(requested, Dataset(data), str(out), uri)
+
+    if under_launcher():
+        from actspan.workflows.rank import run_job
+
+        run_job(plan)
+    else:
+        job = plan()
+        if read_receipt(receipt_location, uri).complete and storage.exists(
+            storage.join(out, run_folder.METRICS)
+        ):
+            note(f"{out} has already finished.")
+        else:
+            launch("actspan.workflows.rank", job.model_dump_json(), nproc)
+    metrics = read_document(RunMetrics, storage.join(out, run_folder.METRICS))
+    receipt, report, registered = (
+        read_receipt(receipt_location, uri),
+        storage.join(out, run_folder.REPORT),
+        None,
+    )
+    if register is not None and os.environ.get("RANK", "0") == "0":
+        from actspan.workflows.register import register as add_to_registry
+
+        registered = f"models:/{register}/{add_to_registry(plan(), register, receipt)}"
+    model = storage.join(out, run_folder.MODEL)
+    return TrainedRun(model, metrics, receipt, report if storage.exists(report) else None, registered)
+
+
+def plan_job(
+    requested: Keys, dataset: Dataset, out: str, tracking_uri: str | None, quiet: bool = False
+) -> Job:
+    """Checks everything and settles every key. It writes nothing."""
     dataset.require_shards()
     asked = build_recipe(requested)
     splits = split(dataset, asked.data, supervision_of(asked))
     fingerprint = check_inputs(asked, dataset, splits)
-    earlier = run_folder.resumed_recipe(str(out), requested, fingerprint)
+    earlier = run_folder.resumed_recipe(out, requested, fingerprint)
     sized = {} if earlier else sized_keys(asked, requested, dataset, splits.train)
     resolved = (
         (earlier or asked).changed(sized | {f"data.{key}": value for key, value in splits.names}).flat()
@@ -70,31 +123,15 @@ def train(
     for key, size in resolved.items():
         if key.endswith("train.batch_size") and key in requested and size > len(splits.train):
             raise ActspanError(f"{key} is {size}, but only {len(splits.train)} videos train.")
-    if os.environ.get("RANK", "0") == "0":
+    if not quiet:
         _announce(splits, sized)
-    job = Job(
-        data=str(data),
-        out=str(out),
+    return Job(
+        data=dataset.location,
+        out=out,
         requested=requested,
         resolved=resolved,
         fingerprint=fingerprint,
-        tracking_uri=tracking_uri or default_uri(),
-    )
-
-    receipt_location = storage.join(out, run_folder.RECEIPT)
-    if under_launcher():
-        from actspan.workflows.rank import run_job
-
-        run_job(job)
-    elif read_receipt(receipt_location, job.tracking_uri).complete and storage.exists(
-        storage.join(out, run_folder.METRICS)
-    ):
-        note(f"{out} has already finished.")
-    else:
-        launch("actspan.workflows.rank", job.model_dump_json(), nproc)
-    metrics = read_document(RunMetrics, storage.join(out, run_folder.METRICS))
-    return TrainedRun(
-        storage.join(out, run_folder.MODEL), metrics, read_receipt(receipt_location, job.tracking_uri)
+        tracking_uri=tracking_uri,
     )
 
 

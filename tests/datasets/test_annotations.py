@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from actspan.datasets.annotations import read_annotations
+from actspan.datasets.readers import read_annotations
 from actspan.errors import ActspanError
 from tests.shared import shared
 

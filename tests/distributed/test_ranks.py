@@ -15,6 +15,8 @@ import actspan
 from tests.making import TINY, as_arguments, command, history, losses, run, train_together
 from tests.servers import free_ports, wait_until
 
+pytestmark = pytest.mark.usefixtures("cpu_only")
+
 # Wide enough that ZeRO-3 partitions the feed-forward weights, and narrow batches leave a third rank idle.
 KEYS = TINY | {
     "model.width": 164,
@@ -28,7 +30,7 @@ KEYS = TINY | {
 
 
 @pytest.fixture(scope="module")
-def train_on(packed):
+def train_on(packed, cpu_only):
     def train(ranks, runs):
         jobs = [
             {"recipe": "petal", "data": str(packed), "out": str(out), "overrides": KEYS | keys}

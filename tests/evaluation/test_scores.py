@@ -8,13 +8,13 @@ import pytest
 import actspan
 from actspan import ActspanError
 from actspan.datasets.annotations import Annotations, Video
+from actspan.datasets.readers import read_annotations
 from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detection_files import read_detections, write_detections
-from actspan.evaluation.detections import Detections
+from actspan.evaluation.detections import ANY_ACTION, Detections
 from actspan.evaluation.protocols import parse_tious
-from actspan.evaluation.scores import ANY_ACTION, score
+from actspan.evaluation.scores import score
 from actspan.temporal.segments import Segments, tiou
-from actspan.workflows.evaluate import read_truth
 from tests.making import run
 from tests.shared import shared
 
@@ -169,7 +169,7 @@ def test_detections_that_cannot_be_scored_are_refused(packed, tmp_path, results,
 
 
 def test_videos_left_out_of_the_detections_still_count(packed):
-    truth = read_truth(packed)
+    truth = read_annotations(packed)
     scores = actspan.evaluate(Detections(truth.classes, {"v.17": truth.videos[17].segments}), packed)
     assert (scores.subsets, scores.videos) == (["test"], 3)
     assert 0 < scores.average < 60

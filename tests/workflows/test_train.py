@@ -15,7 +15,7 @@ from tests.making import TINY, as_arguments, history, run
 from tests.servers import SECRET, free_ports
 from tests.shared import shared
 
-KEYS = TINY | {"train.max_steps": 80, "train.checkpoint_every": 30}
+KEYS = TINY | {"train.max_steps": 80, "train.checkpoint_every": 20}
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,9 @@ def test_the_run_folder(trained):
     records = history(out)
     assert [record["step"] for record in records] == list(range(1, 81))
     assert all(record["seconds"] > 0 and 4 <= record["snippets"] <= 280 for record in records)
-    assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step-00000060", "step-00000080"]
+    assert sorted(path.name for path in (out / "checkpoints").iterdir()) == [
+        f"step-{step:08d}" for step in (40, 60, 80)
+    ]
     assert yaml.safe_load((out / "recipe.yaml").read_text())["data"]["validation"] == "val"
     assert RunMetrics.model_validate_json((out / "metrics.json").read_text()) == result.metrics
     assert records[result.metrics.chosen_step - 1]["validation_mAP"] == result.metrics.validation["average"]

@@ -1,0 +1,6 @@
+- {model.subject_depth: 4, model.subject_width: 768}
+- {model.subject_depth: 6, model.subject_width: 768}
+- {model.subject_depth: 8, model.subject_width: 768}
+- {model.subject_depth: 6, model.subject_width: 1024}
+- {model.subject_depth: 6, model.subject_width: 512}
+- {model.subject_depth: 6, model.subject_width: 256}

@@ -1,0 +1,2 @@
+loss.lambda_comp: {low: 1, high: 80, log: true}
+loss.lambda_irc: {low: 0.1, high: 16, log: true}
