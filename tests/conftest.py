@@ -19,6 +19,10 @@ os.environ.update(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="how often the killed run is killed")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def tracking_uri(tmp_path_factory):
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"

@@ -97,6 +97,7 @@ class Table:
 
 class _Start(NamedTuple):
     header: Header
+    missing: Header
     line: int
     separator: str
     names: list[str]
@@ -112,13 +113,15 @@ def read_table(
     """Finds the first of `headers` that a row holds. Columns go by name, in any letter case."""
     is_workbook = str(location).lower().endswith(WORKBOOK_SUFFIXES)
     sheets = sheets_as_csv(location) if is_workbook else {"": read_text(location)}
-    starts = {
-        sheet: start for sheet, text in sheets.items() if (start := _find_start(text, headers, aliases or {}))
-    }
+    nearest = {sheet: _nearest_start(text, headers, aliases or {}) for sheet, text in sheets.items()}
+    starts = {sheet: start for sheet, start in nearest.items() if not start.missing}
     if len(starts) > 1:
         raise ActspanError(f"{location} has several such tables, in the sheets {listing(starts)}. Keep one.")
     if not starts:
-        raise ActspanError(f"{location} has no header that holds all of: {','.join(headers[-1])}.")
+        missing = min((start.missing for start in nearest.values()), key=len, default=headers[-1])
+        raise ActspanError(
+            f"{location} has no header with {', '.join(missing)}. It needs: {','.join(headers[-1])}."
+        )
     (start,) = starts.values()
     if repeated := [name for name in (*start.header, *optional) if start.names.count(name) > 1]:
         raise ActspanError(f"{location}, line {start.line}: there are two {repeated[0]!r} columns.")
@@ -132,8 +135,9 @@ def read_table(
     return Table(location, start.header, start.names, columns, lines[filled])
 
 
-def _find_start(text: str, headers: Sequence[Header], aliases: Mapping[str, str]) -> _Start | None:
-    rest = io.StringIO(text, newline=None)
+def _nearest_start(text: str, headers: Sequence[Header], aliases: Mapping[str, str]) -> _Start:
+    """The first line that holds a header, or else what the nearest lacks of the last."""
+    rest, missing = io.StringIO(text, newline=None), headers[-1]
     for number, line in enumerate(islice(rest, HEADER_SEARCH_LINES), start=1):
         for separator in SEPARATORS:
             cells = next(
@@ -145,8 +149,9 @@ def _find_start(text: str, headers: Sequence[Header], aliases: Mapping[str, str]
             ]
             for header in headers:
                 if set(header) <= set(names):
-                    return _Start(header, number, separator, names, rest)
-    return None
+                    return _Start(header, (), number, separator, names, rest)
+            missing = min(missing, tuple(name for name in headers[-1] if name not in names), key=len)
+    return _Start((), missing, 0, "", [], rest)
 
 
 def _rows(start: _Start, location: Location) -> tuple[pa.Table, np.ndarray]:

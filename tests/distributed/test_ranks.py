@@ -1,19 +1,20 @@
-"""Real ranks: the result must not depend on how the work is divided, or on interruptions."""
+"""Real ranks: the result must not depend on how the work is divided."""
 
 import json
+import os
 import shutil
-import signal
 import subprocess
 import sys
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
 from mlflow import MlflowClient
 from safetensors.numpy import load_file
 
-import actspan
-from tests.making import TINY, as_arguments, command, history, losses, run, train_together
-from tests.servers import free_ports, wait_until
+from tests.making import TINY, as_arguments, history, losses, run, train_together
+from tests.servers import free_ports, started
 
 pytestmark = pytest.mark.usefixtures("cpu_only")
 
@@ -77,6 +78,39 @@ def test_ranks_stages_and_accumulation_give_one_result(train_on, reference, tmp_
         assert_same_run(out, reference)
 
 
+def test_both_stages_of_pmil_give_one_result_with_dropout_on(packed, tmp_path):
+    """A batch of 2 leaves a third rank idle. One of 4 holds a pair, which must stay together."""
+    keys = {
+        "train.max_steps": 15,
+        "train.precision": "fp32",
+        "evaluate.choose_decoding": False,
+        "data.test": None,
+    }
+    cases = [(4, stage, 1) for stage in range(4)] + [(2, 3, 2)]
+    for ranks in (1, 2, 3):
+        runs = {
+            tmp_path / f"{ranks}-{batch}-{stage}": {
+                "train.batch_size": batch,
+                "train.zero_stage": stage,
+                "train.accumulation": passes,
+            }
+            for batch, stage, passes in cases
+        }
+        train_together(
+            ranks,
+            [
+                {"recipe": "pmil", "data": packed, "out": out, "overrides": keys | own}
+                for out, own in runs.items()
+            ],
+        )
+        for out, own in runs.items():
+            alone = tmp_path / {4: "1-4-0", 2: "1-2-3"}[own["train.batch_size"]]
+            for name in ("smil", "."):
+                np.testing.assert_allclose(
+                    losses(out / name), losses(alone / name), rtol=1e-3, err_msg=str(out)
+                )
+
+
 def test_a_run_resumes_on_other_ranks_under_any_stage(train_on, reference, tmp_path):
     train_on(2, {tmp_path / str(stage): {"train.zero_stage": stage} for stage in (2, 3)})
     for ranks, moves in ((3, [(3, 2), (2, 3), (3, 1)]), (1, [(3, 0)])):
@@ -105,40 +139,37 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train_on, reference, 
     ).read_bytes()
 
 
-def test_a_killed_run_resumes_to_the_same_bytes_in_the_same_mlflow_run(packed, tmp_path):
-    keys = TINY | {
-        "train.max_steps": 60,
-        "train.checkpoint_every": 7,
-        "train.precision": "bf16",
-        "train.validations": 6,
-    }
-    actspan.train("petal", packed, tmp_path / "undisturbed", nproc=2, overrides=keys)
-    out = tmp_path / "killed"
-    arguments = "train", "petal", "--data", packed, "--out", out, "--nproc", 2, *as_arguments(keys)
-    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE) as process:
-        wait_until(
-            lambda: (out / "history.jsonl").exists() and (out / "history.jsonl").read_text().count("\n") >= 25
+def launched_by(launcher, arguments, port):
+    """Each process's command and extra environment."""
+    module = ["-m", "actspan", *arguments]
+    if launcher == "torchrun":
+        meeting = "--master-addr", "127.0.0.1", "--master-port", port
+        return [
+            ([sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, *meeting, *module], {})
+        ]
+    if launcher == "deepspeed":
+        options = "--num_accelerators", 2, "--master_addr", "127.0.0.1", "--master_port", port, "--module"
+        return [([Path(sys.executable).with_name("deepspeed"), *options, *module[1:]], {})]
+    step = {"STEP_NUM_TASKS": 2, "STEP_NODELIST": "127.0.0.[1-2]", "JOB_ID": port}
+    return [
+        (
+            [sys.executable, *module],
+            {f"SLURM_{k}": str(v) for k, v in (step | {"PROCID": task, "LOCALID": 0}).items()},
         )
-        process.send_signal(signal.SIGKILL)
-        process.communicate(timeout=30)  # The pipe closes only when the ranks have gone too.
-    assert not (out / "metrics.json").exists()
-    run_id = json.loads((out / "tracking.json").read_text())["run_id"]
-
-    assert "Resuming after step" in run(*arguments).stderr
-    assert losses(out) == losses(tmp_path / "undisturbed")
-    assert (out / "model/model.safetensors").read_bytes() == (
-        tmp_path / "undisturbed/model/model.safetensors"
-    ).read_bytes()
-    assert sorted(metric.step for metric in MlflowClient().get_metric_history(run_id, "loss")) == list(
-        range(1, 61)
-    )
+        for task in range(2)
+    ]
 
 
-def test_torchrun_runs_the_same_command(packed, reference, tmp_path):
-    rendezvous = "--master-addr", "127.0.0.1", "--master-port", str(free_ports(1)[0])
-    arguments = command("train", "petal", "--data", packed, "--out", tmp_path, *as_arguments(KEYS))[1:]
-    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *rendezvous
-    assert subprocess.check_output([*torchrun, *arguments], text=True, timeout=300).count("Test: mAP") == 1
+@pytest.mark.parametrize("launcher", ["torchrun", "deepspeed", "slurm"])
+def test_launchers_run_the_same_command(packed, reference, tmp_path, launcher):
+    arguments = "train", "petal", "--data", packed, "--out", tmp_path, *as_arguments(KEYS)
+    with ExitStack() as stack:
+        processes = [
+            stack.enter_context(started(words, env=os.environ | own, stdout=subprocess.PIPE, text=True))
+            for words, own in launched_by(launcher, arguments, free_ports(1)[0])
+        ]
+        assert "".join(process.communicate(timeout=300)[0] for process in processes).count("Test: mAP") == 1
+        assert {process.returncode for process in processes} == {0}
     assert_same_run(tmp_path, reference)
 
 

@@ -99,8 +99,8 @@ def with_value(maps, value):
         (lambda maps: npy_bytes(np.array([{}], object)), "not a plain array of real numbers"),
         (lambda maps: npy_bytes(np.zeros(3, [("a", "<f4")])), "not a plain array"),
         (lambda maps: npy_bytes(maps.astype(complex)), "not a plain array"),
-        (lambda maps: pickle.dumps(maps), "cannot be read as a NumPy array"),
-        (lambda maps: b"", "cannot be read as a NumPy array"),
+        (lambda maps: pickle.dumps(maps), "cannot be read as an array"),
+        (lambda maps: b"", "cannot be read as an array"),
     ],
 )
 def test_a_faulty_last_video_is_named_and_nothing_is_written(inputs, tmp_path, damage, message):
@@ -131,7 +131,7 @@ def test_faulty_settings_are_refused(inputs, tmp_path, changes, message):
 
 def test_a_video_without_features_is_refused_or_left_out_of_the_truth(inputs, tmp_path):
     (inputs.folder / "audio/v.16.npz").unlink()
-    with pytest.raises(ActspanError, match=r"no .npy or .npz file for 'v.16'.*--skip-missing"):
+    with pytest.raises(ActspanError, match=r"no feature file for 'v.16'.*--skip-missing"):
         inputs.pack(tmp_path / "data")
     assert inputs.pack(tmp_path / "data", skip_missing=True).subsets["test"].videos == 2
 

@@ -83,17 +83,6 @@ def test_a_finished_stage_is_skipped(trained, packed, tmp_path, capfd):
     assert losses(out) == pytest.approx(losses(trained[0]), rel=1e-5)
 
 
-@pytest.mark.parametrize(("ranks", "stage"), [(2, 2), (3, 3)])
-def test_several_ranks_give_one_ranks_losses_with_dropout_on(trained, packed, tmp_path, ranks, stage):
-    keys = QUICK | {
-        "train.zero_stage": stage,
-        "train.accumulation": ranks - 1,
-    }  # On 3 ranks, some hands are empty.
-    actspan.train("pmil", packed, tmp_path, nproc=ranks, overrides=keys)
-    for name in ("smil", "."):
-        np.testing.assert_allclose(losses(tmp_path / name), losses(trained[0] / name), rtol=1e-3)
-
-
 def test_no_weak_stage_reads_a_training_segment(tmp_path, capfd):
     """With no validation subset, some training videos are held out. Theirs must go unread too."""
     inputs = make_inputs(tmp_path / "inputs")
@@ -193,9 +182,11 @@ def test_default_settings_learn_from_one_stream_at_any_class_count_and_scale(
 def test_validation_chooses_the_decoding_but_never_a_key_that_the_user_set(trained):
     card = load_model(trained[1].model)[0]
     requested = requested_keys("pmil", {"decode.class_threshold": 0.3})
-    assert decoding_alternatives(build_recipe(requested), requested, card)[-1] == {
-        "smil.decode.class_threshold": 0.02,
-        "smil.decode.video_score_weight": 4,
-    }
+    wide = {"smil.decode.class_threshold": 0.02, "smil.decode.video_score_weight": 4}
+    alone = wide | {"decode.fuse": False}
+    assert decoding_alternatives(build_recipe(requested), requested, card, True)[1:] == [wide, alone]
+    assert decoding_alternatives(build_recipe(requested), requested, card, False) == [alone]
+    fused = requested | {"decode.fuse": True}
+    assert decoding_alternatives(build_recipe(fused), fused, card, False)[-1] == wide
     published = requested_keys("pmil-thumos14")
-    assert decoding_alternatives(build_recipe(published), published, card) == []
+    assert decoding_alternatives(build_recipe(published), published, card, True) == []

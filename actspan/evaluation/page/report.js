@@ -106,11 +106,14 @@ function play(video, seconds) {
   if (!video.url) return;
   byId("player").hidden = false;
   byId("playing").textContent = video.id;
-  if (player.getAttribute("src") !== video.url || player.error) player.src = video.url;
-  player.currentTime = Math.max(0, seconds);
-  player.play().catch(() => {
-    if (player.error) byId("playing").textContent = `${video.id} has moved, or this browser cannot play its format.`;
-  });
+  const start = () => {
+    player.currentTime = Math.max(0, seconds);
+    player.play().catch(() => {}); // A later click has interrupted it.
+  };
+  player.onloadedmetadata = start;
+  player.onerror = () => (byId("playing").textContent = `${video.id} has moved, or this browser cannot play its format.`);
+  if (player.getAttribute("src") === video.url && player.readyState) start();
+  else player.src = video.url;
 }
 
 data.tious.forEach((tiou, place) => {
