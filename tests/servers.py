@@ -24,10 +24,11 @@ def free_ports(count):
         return [one.getsockname()[1] for one in held]
 
 
-def wait_until(ready, seconds=90):
+def wait_until(ready, seconds=90, process=None):
     deadline = time.monotonic() + seconds
     while not ready():
         assert time.monotonic() < deadline, "timed out"
+        assert process is None or process.poll() is None, "the process has ended"
         time.sleep(0.02)
 
 
@@ -213,9 +214,7 @@ class Relay:
                     if self.random.random() < self.failing_share:
                         self.faults.append(fault := self.random.choice(self.FAULTS))
                         if fault.isdecimal():
-                            client.sendall(
-                                f"HTTP/1.1 {fault} No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n".encode()
-                            )
+                            client.sendall(f"HTTP/1.1 {fault} No\r\nContent-Length: 0\r\n\r\n".encode())
                         if fault != "cut short":
                             break
                         cuts_reply.set()

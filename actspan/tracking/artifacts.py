@@ -1,9 +1,9 @@
 """Models that live in MLflow."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from actspan.errors import ActspanError
 from actspan.storage import Location
@@ -24,11 +24,14 @@ def model_folder(location: Location, tracking_uri: str | None = None) -> Iterato
     from actspan.tracking.store import default_store
 
     uri = tracking_uri or default_uri()
+    # A registered model's weights lie beside some hundreds of files of code.
+    is_whole_version = re.fullmatch(r"models:/[^/@]+[/@][^/]+", str(location))
+    source = f"{location}/{IN_PYFUNC}" if is_whole_version else str(location)
     with tempfile.TemporaryDirectory() as folder, default_store(uri):
         try:
             copy = download_artifacts(
-                str(location), dst_path=folder, tracking_uri=uri, registry_uri=registry_uri(uri)
+                source, dst_path=folder, tracking_uri=uri, registry_uri=registry_uri(uri)
             )
         except Exception as error:  # Each artifact store raises its own kinds.
             raise ActspanError(f"Cannot fetch {location} from MLflow at {uri}: {error}") from error
-        yield inner if (inner := Path(copy, IN_PYFUNC)).is_dir() else copy
+        yield copy

@@ -69,6 +69,10 @@ class LedgerSearcher(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """The ledger is this searcher's state."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher, though we never restore it."""
+        return {}
+
     def _next_trial(self) -> Trial | None:
         if self._unfinished:
             return self._unfinished.pop(0)

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from actspan.errors import ActspanError
 
-if missing := [name for name in ("av", "cv2", "timm", "transformers") if not find_spec(name)]:
+if missing := [name for name in ("av", "cv2", "timm", "torchvision", "transformers") if not find_spec(name)]:
     raise ActspanError(
         f"Reading video needs {', '.join(missing)}. In actspan's folder, run: pip install '.[video]'"
     )

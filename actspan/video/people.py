@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import transformers
+from torch import Tensor
+from torchvision.ops import nms
 
 from actspan.errors import ActspanError, listing
 from actspan.video import pretrained
@@ -12,7 +14,7 @@ from actspan.video.pretrained import Normaliser, OncePerFrame
 from actspan.video.snippets import Size
 
 PERSON_LABELS = ("person", "people", "pedestrian", "human")
-MIN_SCORE = 0.5
+MIN_SCORE, SAME_PERSON_IOU = 0.5, 0.5
 # A person too small to find at this size covers a fraction of one cell of the encoder's map.
 MAX_SHORT_SIDE_PIXELS, MAX_LONG_SIDE_PIXELS, MIN_SIDE_PIXELS = 320, 640, 64
 BATCH_FRAMES = {"cpu": 8, "cuda": 64}
@@ -52,6 +54,10 @@ class PersonDetector:
         outputs = self._model(pixel_values=self._normalise(pictures))
         outputs.logits, outputs.pred_boxes = outputs.logits.float().cpu(), outputs.pred_boxes.float().cpu()
         found = self._processor.post_process_object_detection(outputs, MIN_SCORE, [(1, 1)] * len(pictures))
-        return [
-            own["boxes"].numpy()[np.isin(own["labels"].numpy(), self._people)].clip(0, 1) for own in found
-        ]
+        return list(map(self._distinct_people, found))
+
+    def _distinct_people(self, found: dict[str, Tensor]) -> np.ndarray:
+        """On small frames DETR boxes one person several times, which would fill the subjects' slots."""
+        is_person = torch.isin(found["labels"], torch.tensor(self._people))
+        corners = found["boxes"][is_person].clamp(0, 1)
+        return corners[nms(corners, found["scores"][is_person], SAME_PERSON_IOU)].numpy()

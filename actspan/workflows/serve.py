@@ -10,7 +10,7 @@ from typing import Annotated
 import mlflow
 import uvicorn
 from mlflow.pyfunc import scoring_server
-from pydantic import BaseModel, ConfigDict, FailFast, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -31,7 +31,9 @@ class _Body(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    inputs: dict[str, Annotated[list[Annotated[list[float], FailFast()] | int], FailFast()]]
+    inputs: dict[
+        str, Annotated[list[Annotated[list[float], Field(fail_fast=True)] | int], Field(fail_fast=True)]
+    ]
     params: dict[str, float] = {}
 
 

@@ -78,7 +78,7 @@ def test_a_run_is_killed_at_random_moments(packed, keys, undisturbed, tmp_path, 
     for kill in range(request.config.getoption("kills")):
         goal = steps_in(tmp_path) + chance.randrange(5, STEPS_PER_KILL - 8)
         with started(command(*arguments), stderr=subprocess.PIPE) as process:
-            wait_until(lambda goal=goal: steps_in(tmp_path) >= goal)
+            wait_until(lambda goal=goal: steps_in(tmp_path) >= goal, process=process)
             launcher = psutil.Process(process.pid)
             ranks = launcher.children()
             victims = [[*ranks, launcher], [launcher], [chance.choice(ranks)]][kill % 3]
@@ -101,7 +101,7 @@ def test_a_run_is_killed_at_random_moments(packed, keys, undisturbed, tmp_path, 
 def test_a_second_job_is_refused_and_sigterm_loses_no_step(packed, keys, undisturbed, tmp_path):
     arguments = training(packed, tmp_path, keys | {"train.checkpoint_every": 10_000}, "--nproc", 2)
     with started(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: steps_in(tmp_path) >= 10)
+        wait_until(lambda: steps_in(tmp_path) >= 10, process=process)
         ranks = psutil.Process(process.pid).children()
         follower = next(rank for rank in ranks if rank.environ()["RANK"] == "1")
         follower.suspend()  # so that the first job is still there when the second looks
@@ -135,7 +135,7 @@ def test_torchrun_restarts_a_job_whose_rank_was_killed(packed, keys, undisturbed
         *meeting,
     )
     with started([*torchrun, *command(*training(packed, tmp_path, keys))[1:]]) as process:
-        wait_until(lambda: steps_in(tmp_path) >= 10)
+        wait_until(lambda: steps_in(tmp_path) >= 10, process=process)
         psutil.Process(process.pid).children()[-1].kill()
         assert process.wait(300) == 0
     assert_same(tmp_path, undisturbed)
@@ -166,7 +166,7 @@ def test_failed_requests_an_s3_restart_and_a_minute_without_mlflow(packed, keys,
         )
         arguments = training(f"s3://{BUCKET}/data", f"s3://{BUCKET}/run", keys, "--nproc", 2)
         with started(command(*arguments), env=environment, stderr=subprocess.PIPE, text=True) as process:
-            wait_until(lambda: steps() and b'"run_id": "' in read("tracking.json"))
+            wait_until(lambda: steps() and b'"run_id": "' in read("tracking.json"), process=process)
             relay.delay_seconds = 0.4  # so that the run outlasts the outage
             tracking.stop()
             back_at, steps_before = time.monotonic() + 60, steps()

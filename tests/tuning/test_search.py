@@ -47,7 +47,7 @@ def test_a_killed_search_resumes_with_its_rungs_and_leaves_no_process(packed, tm
     arguments = "tune", "petal", "--data", packed, "--out", out, *options, *as_arguments(KEYS)
     environment = os.environ | {"MARK": mark, "SPT_NOENV": "1"}  # Ray's process titles would overwrite it.
     with started(command(*arguments), env=environment) as process:
-        wait_until(lambda: [trial for trial in trials_in(out) if trial["status"] == "finished"], 180)
+        wait_until(lambda: [trial for trial in trials_in(out) if trial["status"] == "finished"], 180, process)
         running = marked(mark)
         listening = [
             own.laddr.ip for one in running for own in one.net_connections() if own.status == "LISTEN"
@@ -145,7 +145,7 @@ def test_a_cluster_of_two_hosts_searches_and_extracts(packed, tmp_path):
             *as_arguments(KEYS),
         )
         with started(command(*arguments), env=environment) as search:
-            wait_until(lambda: all(map(is_training, nodes)), 180)
+            wait_until(lambda: all(map(is_training, nodes)), 180, search)
             assert search.wait(300) == 0
         assert [trial["status"] for trial in trials_in(tmp_path / "search")] == ["finished"] * 2
 

@@ -49,7 +49,7 @@ def changed(rows):
 
 @pytest.mark.parametrize("kind", ["ViT", "VideoMAE"])
 def test_an_event_lands_within_one_snippet_whatever_the_videos_clock(extract, tmp_path, kind):
-    variable = np.r_[np.arange(0, 1, 1 / 60), 1, np.arange(2, 3.2, 0.3), np.arange(3.2, 5.01, 1 / 20)]
+    variable = np.r_[np.arange(0, 1, 1 / 60), 1, 2, 2.3, 2.9, np.arange(3.2, 5.01, 1 / 20)]
     clocks = {"5": steady(5, 5), "29.97": steady(5, 30000 / 1001), "60": steady(5, 60), "variable": variable}
     for name, times in clocks.items():
         film(tmp_path / f"videos/{name}.mp4", times, flash)
@@ -214,7 +214,8 @@ def test_the_readmes_commands_on_real_falls_with_the_real_encoder_and_detector(t
     }
     (tmp_path / "labels.json").write_text(json.dumps({"database": chosen}))
     run("extract", urfall / "videos", "--annotations", "labels.json", "--out", "data", cwd=tmp_path)
-    assert 0.7 < actspan.inspect(tmp_path / "data").subsets["train"].subjects_per_snippet < 1.5
+    dataset = Dataset(tmp_path / "data")
+    assert np.mean(np.concatenate([dataset.read(row).subjects.counts for row in range(5)]) > 0) > 0.9
     run("train", "petal", "--data", "data", "--out", "run", "train.max_steps=80", cwd=tmp_path)
     printed = run("predict", "run/model", urfall / f"videos/{shortest[0]}.mp4", cwd=tmp_path).stdout
     assert "falling" in printed

@@ -158,6 +158,8 @@ def test_unfair_comparisons_are_refused(registry, champion, packed, inputs, tmp_
 
     for file in inputs.folder.glob("*/v.05.*"):
         file.rename(file.with_name(f"renamed{file.suffix}"))
+    boxes = inputs.folder / "boxes.csv"
+    boxes.write_text(boxes.read_text().replace("v.05", "renamed"))
     inputs.database["renamed"] = inputs.database.pop("v.05") | {"subset": "val"}
     inputs.pack(tmp_path / "leaky")
     refused("by id or by features: 'renamed'", tmp_path / "leaky")
@@ -222,8 +224,8 @@ def test_the_champion_over_http(champion, packed):
         ({"inputs": inputs, "params": {"fps": -1}}, 400, "must be from"),
         ({"inputs": inputs, "params": {"duration_seconds": 900}}, 400, "snippets, but 900 s"),
     ]
-    with started(command("serve", champion, "--port", port, "--max-request-mib", 0.5)):
-        wait_until(lambda: answers(f"http://127.0.0.1:{port}/ping"))
+    with started(command("serve", champion, "--port", port, "--max-request-mib", 0.5)) as server:
+        wait_until(lambda: answers(f"http://127.0.0.1:{port}/ping"), process=server)
         for body, status, cause in faults:
             replied, reply = post(body)
             assert (replied, cause in reply["message"]) == (status, True), reply
