@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/actspan demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+bench: install
+	$(BIN)/python benchmarks/bench.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

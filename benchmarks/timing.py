@@ -1,33 +1,91 @@
-"""Mean seconds per training step, measured alike for actspan and for a peer."""
+"""Runs each measurement in a process of its own, so that its memory is its own."""
 
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
+from dataclasses import dataclass
+from pathlib import Path
 
-import actspan
-from actspan.distributed.history import read_history
-
-
-def our_seconds(recipe, folder, untimed, timed, overrides, **options):
-    """Whole steps of `actspan train` on `folder/data`, reading and preparing the data included."""
-    keys = {"data.test": None, "train.max_steps": untimed + timed, **overrides}
-    out = folder / recipe
-    actspan.train(
-        recipe, folder / "data", out, overrides=keys, tracking_uri=f"sqlite:///{folder}/mlflow.db", **options
-    )
-    return statistics.mean(step["seconds"] for step in read_history(str(out)) if step["step"] > untimed)
+import psutil
 
 
-def peer_seconds(batch_of, take_step, untimed, timed):
-    """`take_step(batch_of(step))`, with the batch already in memory."""
-    seconds = []
-    for step in range(untimed + timed):
-        batch = batch_of(step)
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    gib: float  # the peak resident memory of its largest process
+
+
+def whole(*command, **options):
+    """From start to exit."""
+    with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
-        take_step(batch)
+        process = subprocess.Popen(list(map(str, command)), **{"stdout": log, "stderr": log} | options)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - started, status
+        if status:
+            log.seek(0)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read().decode()[-3000:]}")
+    return Measured(seconds, usage.ru_maxrss / 2**20)
+
+
+def command(*arguments, **options):
+    return whole(sys.executable, "-m", "actspan", *arguments, **options)
+
+
+def called(function, **arguments):
+    """A module-level function that returns the seconds that it has measured itself."""
+    with tempfile.NamedTemporaryFile() as result:
+        module = Path(function.__code__.co_filename).stem
+        job = json.dumps([module, function.__name__, arguments, result.name], default=str)
+        gib = whole(sys.executable, __file__, job).gib
+        return Measured(json.loads(result.read()), gib)
+
+
+def mean_seconds(work, items, untimed):
+    """Of `work(item)`. Making the items is not timed."""
+    seconds = []
+    for item in items:
+        started = time.perf_counter()
+        work(item)
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
     return statistics.mean(seconds[untimed:])
 
 
-def report(name, ours, theirs):
-    beside = f", the authors' code {theirs:.3f} s: {theirs / ours:.2f}x" if theirs else ""
-    print(f"{name} step: actspan {ours:.3f} s{beside}", flush=True)
+def training(recipe, data, out, untimed, timed, keys, nproc=1, field="seconds", **options):
+    """The mean of a field of the history of `actspan train`, and its peak memory."""
+    from actspan.distributed.history import read_history
+
+    keys = {"data.test": "null", "train.max_steps": untimed + timed, "train.checkpoint_every": 10**6} | keys
+    arguments = [f"{key}={value}" for key, value in keys.items() if key != "proposals"]
+    arguments += ["--proposals", keys["proposals"]] if "proposals" in keys else []
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{out.parent}/mlflow.db"} | options
+    gib = command(
+        "train", recipe, "--data", data, "--out", out, "--nproc", nproc, *arguments, env=environment
+    ).gib
+    return Measured(
+        statistics.mean(step[field] for step in read_history(str(out)) if step["step"] > untimed), gib
+    )
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def header(*cells):
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def cores():
+    return len(psutil.Process().cpu_affinity())
+
+
+if __name__ == "__main__":
+    module, name, arguments, result = json.loads(sys.argv[1])
+    Path(result).write_text(json.dumps(getattr(__import__(module), name)(**arguments)))
