@@ -30,7 +30,9 @@ def predict(
         str | None, typer.Option(metavar="FILE", help="Take classes from a video classifier's JSON scores.")
     ] = None,
     proposals: Proposals = None,
-    precision: Annotated[Precision, typer.Option(help="bf16 is faster, and less exact.")] = "fp32",
+    precision: Annotated[
+        Precision, typer.Option(help="auto is bf16 for large models, where the hardware has it.")
+    ] = "auto",
     out: Annotated[
         str | None,
         typer.Option(

@@ -1,13 +1,13 @@
 """Packed data: a manifest, an index with a row per video, and the shards that it points into."""
 
 import hashlib
-import zlib
 from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
+from zlib_ng import zlib_ng
 
 from actspan import storage
 from actspan.datasets.annotations import Annotations, Video
@@ -75,7 +75,7 @@ class Dataset:
             raise ActspanError(f"{location} is not packed data: it has no {MANIFEST}. See `actspan pack`.")
         self.manifest = read_document(Manifest, storage.join(location, MANIFEST))
         content = storage.read(storage.join(location, INDEX))
-        if zlib.crc32(content) != self.manifest.index_crc32:
+        if zlib_ng.crc32(content) != self.manifest.index_crc32:
             raise ActspanError(
                 f"{storage.join(location, INDEX)} fails its checksum. Restore it, or pack again."
             )
@@ -140,11 +140,11 @@ class Dataset:
         video, shard, offset, size, crc32 = (
             self.index[name][int(row)].as_py() for name in ("id", "shard", "offset", "size", "crc32")
         )
-        if self._cache and len(content := self._cache.get(row)) == size and zlib.crc32(content) == crc32:
+        if self._cache and len(content := self._cache.get(row)) == size and zlib_ng.crc32(content) == crc32:
             return decode_sample(content)
         location = storage.join(self.location, self._shard_names[shard])
         content = storage.read_range(location, offset, size)
-        if len(content) != size or zlib.crc32(content) != crc32:
+        if len(content) != size or zlib_ng.crc32(content) != crc32:
             fault = "fails its checksum" if len(content) == size else "is cut short"
             raise ActspanError(f"{location}: video {video!r} {fault}. Delete the shard, and pack again.")
         if self._cache:

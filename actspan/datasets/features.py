@@ -16,7 +16,7 @@ from actspan.temporal.timeline import SNIPPET_COUNT_TOLERANCE, Timing
 
 # Stream names become the extensions of tar members, which WebDataset lower-cases.
 STREAM_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
-MAP_CHUNK_VALUES = 1 << 22
+MAP_CHUNK_VALUES, CHECK_CHUNK_VALUES = 1 << 22, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,9 @@ def _pool_in_chunks(
 
 
 def _require_finite(rows: np.ndarray, file: StoredArray, video: str) -> None:
-    finite = np.isfinite(rows).all(1)
-    if not finite.all():
+    chunk = max(1, CHECK_CHUNK_VALUES // rows.shape[1])
+    if not all(np.isfinite(rows[first : first + chunk]).all() for first in range(0, len(rows), chunk)):
+        finite = np.isfinite(rows).all(1)
         raise ActspanError(
             f"{file}: video {video!r} has NaN or infinite features, first in snippet {np.argmin(finite)}. "
             "Extract it again, or leave it out."

@@ -1,8 +1,9 @@
 """Extracted videos, a file each, kept beside the shards-to-be until every video is done."""
 
 import hashlib
-import zlib
 from dataclasses import dataclass
+
+from zlib_ng import zlib_ng
 
 from actspan import storage
 from actspan.datasets.annotations import Video
@@ -38,7 +39,7 @@ class Pieces:
         location = storage.join(self.folder, name)
         stored = storage.read(location)
         content = stored[CHECKSUM_BYTES:]
-        if not content or zlib.crc32(content) != int.from_bytes(stored[:CHECKSUM_BYTES]):
+        if not content or zlib_ng.crc32(content) != int.from_bytes(stored[:CHECKSUM_BYTES]):
             storage.remove(location)
             raise ActspanError(f"{location} was damaged. Run the same command again to extract it anew.")
         return decode_sample(content)

@@ -2,11 +2,11 @@
 
 import json
 import tarfile
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from actspan.datasets.annotations import Video
 from actspan.datasets.arrays import array_chunks, parse_array
@@ -59,7 +59,7 @@ def decode_sample(content: bytes) -> Sample:
 def checksum(chunks: Iterable[Bytes]) -> int:
     value = 0
     for chunk in chunks:
-        value = zlib.crc32(chunk, value)
+        value = zlib_ng.crc32(chunk, value)
     return value
 
 

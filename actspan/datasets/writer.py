@@ -5,7 +5,6 @@ So bad input leaves nothing behind, shards are written side by side, and a rerun
 
 import hashlib
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 from pydantic import BaseModel
+from zlib_ng import zlib_ng
 
 from actspan import storage
 from actspan.console import note, progress
@@ -144,7 +144,7 @@ class DatasetWriter:
                 f"shard-{shard:06d}.tar": int(sizes[rows].sum()) + len(END_OF_ARCHIVE)
                 for shard, rows in enumerate(shard_rows)
             },
-            index_crc32=zlib.crc32(index),
+            index_crc32=zlib_ng.crc32(index),
             fingerprint=hashlib.sha256(contents).hexdigest(),
             sources=self.sources,
         )

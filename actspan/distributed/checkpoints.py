@@ -1,7 +1,6 @@
 """Checkpoints: whole tensors in one safetensors file, which counts once its marker exists."""
 
 import re
-import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Self
 from pydantic import ValidationError
 from safetensors import torch as safetensors
 from torch import Tensor
+from zlib_ng import zlib_ng
 
 from actspan import storage
 from actspan.console import note
@@ -82,7 +82,7 @@ def save(folder: str, checkpoint: Checkpoint) -> None:
         step=checkpoint.step,
         best_score=checkpoint.best_score,
         chosen_step=checkpoint.chosen_step,
-        crc32=zlib.crc32(content),
+        crc32=zlib_ng.crc32(content),
         unvalidated=checkpoint.unvalidated,
     )
     write_document(storage.join(location, MARKER), marker)
@@ -122,7 +122,7 @@ def _load(location: str) -> Checkpoint:
     if not storage.exists(storage.join(location, STATE)):
         raise _DamagedError
     content = storage.read(storage.join(location, STATE))
-    if zlib.crc32(content) != marker.crc32:
+    if zlib_ng.crc32(content) != marker.crc32:
         raise _DamagedError
     state: dict[str, dict[str, Tensor]] = {}
     for key, value in safetensors.load(content).items():

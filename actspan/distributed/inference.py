@@ -12,6 +12,8 @@ from actspan.datasets.dataset import Dataset
 from actspan.datasets.plan import deal
 from actspan.datasets.stream import stream
 from actspan.distributed import stopping
+from actspan.distributed.config import Precision
+from actspan.distributed.hardware import compute_dtype
 from actspan.distributed.ranks import Ranks
 from actspan.errors import StoppedError
 from actspan.models.method import Detector
@@ -20,6 +22,7 @@ from actspan.temporal.segments import Segments
 
 BATCH_SNIPPETS = {"cpu": 2048, "cuda": 32_768}
 BATCH_VIDEOS = 64
+BF16_FROM_PARAMETERS = 5_000_000  # A smaller network gains too little to pay for the rounding.
 
 
 def without_answers(sample: Sample) -> Sample:
@@ -31,12 +34,15 @@ class Predictor:
     detector: Detector
     network: nn.Module  # on the ranks' device
     ranks: Ranks
-    dtype: torch.dtype = torch.float32
+    precision: Precision = "auto"
     reveal: Callable[[Sample], Sample] = without_answers  # what the detector may know of a video
 
     @torch.no_grad()
     def detect(self, samples: Sequence[Sample]) -> dict[str, Segments]:
-        found = self.detector.detect(self.network, list(map(self.reveal, samples)), self.dtype)
+        is_small = sum(weight.numel() for weight in self.network.parameters()) < BF16_FROM_PARAMETERS
+        precision = "fp32" if self.precision == "auto" and is_small else self.precision
+        dtype = compute_dtype(precision, self.ranks.device)
+        found = self.detector.detect(self.network, list(map(self.reveal, samples)), dtype)
         return dict(zip((sample.video for sample in samples), found, strict=True))
 
     def detect_rows(

@@ -3,14 +3,17 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
+
+import torch
 
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.plan import Plan, deal
 from actspan.datasets.stream import stream
 from actspan.distributed.ranks import Ranks
-from actspan.models.method import Draw, Method, TrainingBatch
+from actspan.models.method import Draw, Method, TrainingBatch, with_each_tensor
 from actspan.temporal.sample import Sample
 
 CACHE_BYTES = 2 << 30
@@ -47,7 +50,7 @@ class Loader:
             self._dataset,
             dealt,
             lambda hands: [slot.row for hand in hands for slot in hand],
-            self._prepare,
+            partial(self._prepare, ranks.device),
             self._read,
         )
 
@@ -78,12 +81,16 @@ class Loader:
                 self.cached_bytes += sample.proposals.size_bytes
         return sample
 
-    def _prepare(self, hands: list[list[_Slot]], samples: list[Sample]) -> list[Hand]:
+    def _prepare(self, device: torch.device, hands: list[list[_Slot]], samples: list[Sample]) -> list[Hand]:
         unread, prepared = iter(samples), []
         for hand in hands:
             draws = [
                 Draw(next(unread), self._plan.random(slot.step, slot.place), slot.follows_partner)
                 for slot in hand
             ]
-            prepared.append(Hand([draw.sample.video for draw in draws], self._method.training_batch(draws)))
+            batch = self._method.training_batch(draws)
+            if device.type == "cuda":  # Only pinned memory is copied while the GPU works.
+                with torch.cuda.device(device):  # A new thread starts on the first GPU.
+                    batch = with_each_tensor(batch, torch.Tensor.pin_memory)
+            prepared.append(Hand([draw.sample.video for draw in draws], batch))
         return prepared

@@ -102,6 +102,9 @@ def ray_joined(address: str | None) -> Iterator[dict[str, str]]:
     try:
         ray.init(
             "local",
+            num_cpus=cores
+            if (cores := len(os.sched_getaffinity(0))) != os.cpu_count()
+            else None,  # as under Slurm
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             resources={"TPU": 0},  # Describing a TPU asks a metadata address too.

@@ -7,6 +7,15 @@ from torch.nn import functional
 
 # A channel that hardly varies in training must not be amplified into noise later.
 MIN_SPREAD_RATIO = 0.1
+MIN_ONEDNN_PRODUCTS = 1 << 25
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`rows` is [..., inputs]. On AMD's CPUs oneDNN is faster in fp32, and only convolutions reach it."""
+    if rows.dtype != torch.float32 or not rows.is_cpu or rows.numel() * len(weight) < MIN_ONEDNN_PRODUCTS:
+        return functional.linear(rows, weight, bias)
+    image = functional.conv2d(as_image(rows.reshape(1, -1, rows.shape[-1])), as_image(weight[:, None]), bias)
+    return image.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
 class Linear(nn.Linear):
@@ -15,7 +24,7 @@ class Linear(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows, self.weight.to(rows.dtype), self.bias.to(rows.dtype))
+        return linear(rows, self.weight.to(rows.dtype), self.bias.to(rows.dtype))
 
 
 class Norm(nn.LayerNorm):

@@ -1,7 +1,7 @@
 """All that training and prediction know of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,9 +87,13 @@ def device_of(network: nn.Module) -> torch.device:
 
 
 def to_device(nested: Any, device: Any) -> Any:
-    """Moves the tensors in nested tuples, named or not."""
+    return with_each_tensor(nested, lambda tensor: tensor.to(device, non_blocking=True))
+
+
+def with_each_tensor(nested: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """In nested tuples, named or not."""
     if isinstance(nested, Tensor):
-        return nested.to(device, non_blocking=True)
+        return change(nested)
     if isinstance(nested, tuple):
-        return getattr(nested, "_make", tuple)(to_device(part, device) for part in nested)
+        return getattr(nested, "_make", tuple)(with_each_tensor(part, change) for part in nested)
     return nested

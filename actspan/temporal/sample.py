@@ -53,6 +53,13 @@ class Sample:
     uncertain: np.ndarray | None = None  # [spans, 2] in seconds: where pseudo segments are not to be trusted
     proposals: PooledProposals | None = None
 
+    def window(self, start: int, stop: int) -> "Sample":
+        """The features of some snippets, as if they were a whole video."""
+        chosen = np.arange(start, min(stop, self.timeline.snippets))
+        streams = {name: rows[start:stop] for name, rows in self.streams.items()}
+        subjects = self.subjects and self.subjects.take(chosen)
+        return Sample(self.video, replace(self.timeline, snippets=len(chosen)), streams, subjects)
+
     def with_streams(self, widths: dict[str, int]) -> "Sample":
         """The same channels, in order, cut into these streams."""
         if widths.keys() == self.streams.keys():

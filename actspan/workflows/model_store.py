@@ -1,16 +1,19 @@
 """A model's folder: `model.safetensors`, then `config.json`, which vouches for it."""
 
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
 from safetensors import torch as safetensors
 from torch import Tensor, nn
+from zlib_ng import zlib_ng
 
 from actspan import storage
 from actspan.console import note
-from actspan.distributed.inference import without_answers
+from actspan.distributed.config import Precision
+from actspan.distributed.hardware import local_device, tune_process
+from actspan.distributed.inference import Predictor, without_answers
+from actspan.distributed.ranks import Ranks
 from actspan.documents import read_document, write_document
 from actspan.errors import ActspanError
 from actspan.models.card import CARD, WEIGHTS, ModelCard
@@ -46,6 +49,18 @@ def revealed_to(card: ModelCard) -> Callable[[Sample], Sample]:
     return without_answers
 
 
+def local_predictor(
+    card: ModelCard,
+    network: nn.Module,
+    precision: Precision = "auto",
+    proposals: Mapping[str, Segments] | None = None,
+) -> Predictor:
+    """In this process, on its GPU if it has one."""
+    tune_process()
+    ranks = Ranks(device=local_device())
+    return Predictor(detector_of(card, proposals), network.to(ranks.device), ranks, precision)
+
+
 def with_decoding(card: ModelCard, overrides: Mapping[str, object]) -> ModelCard:
     keys = flattened(card.architecture.model_dump())
     known = [key for key in keys if "decode." in key]
@@ -57,7 +72,7 @@ def save_model(location: Location, card: ModelCard, network: nn.Module) -> None:
     weights = safetensors.save({name: value.cpu() for name, value in network.state_dict().items()})
     storage.write(storage.join(location, WEIGHTS), weights)
     write_document(
-        storage.join(location, CARD), card.model_copy(update={"weights_crc32": zlib.crc32(weights)})
+        storage.join(location, CARD), card.model_copy(update={"weights_crc32": zlib_ng.crc32(weights)})
     )
 
 
@@ -69,7 +84,7 @@ def load_model(location: Location) -> tuple[ModelCard, nn.Module]:
             raise ActspanError(f"{location} is not a model: it has no {CARD}.{hint}")
         card = read_document(ModelCard, storage.join(folder, CARD))
         weights = storage.read(storage.join(folder, WEIGHTS))
-    if zlib.crc32(weights) != card.weights_crc32:
+    if zlib_ng.crc32(weights) != card.weights_crc32:
         raise ActspanError(f"{storage.join(location, WEIGHTS)} is damaged, or belongs to another {CARD}.")
     return card, network_with(card, safetensors.load(weights), str(location))
 

@@ -1,6 +1,7 @@
 """`actspan predict`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,6 @@ from actspan.datasets.folders import video_folder
 from actspan.datasets.layouts import feature_folder
 from actspan.datasets.splits import subset_rows
 from actspan.distributed.config import Precision
-from actspan.distributed.hardware import compute_dtype, local_device
-from actspan.distributed.inference import Predictor
-from actspan.distributed.ranks import Ranks
 from actspan.errors import ActspanError, IncompleteError
 from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detection_files import require_writable, write_detections
@@ -21,7 +19,7 @@ from actspan.models.card import ModelCard
 from actspan.storage import Location
 from actspan.workflows.extractors import unreadable_report
 from actspan.workflows.inputs import read_proposals, require_coverage
-from actspan.workflows.model_store import detector_of, load_model, revealed_to, with_decoding
+from actspan.workflows.model_store import load_model, local_predictor, revealed_to, with_decoding
 from actspan.workflows.sources import feature_source, video_source
 
 PACKED, FEATURES, VIDEOS = "packed data", "feature files", "videos"
@@ -40,7 +38,7 @@ def predict(
     class_scores: Location | None = None,
     proposals: Sequence[Location] = (),
     overrides: Mapping[str, object] | None = None,
-    precision: Precision = "fp32",
+    precision: Precision = "auto",
     out: Location | None = None,
 ) -> Detections:
     """Detects actions in packed data, or in a video or feature file, or a folder of either.
@@ -59,11 +57,7 @@ def predict(
     if proposals and card.architecture.method != "pmil":
         raise ActspanError(f"--proposals is for P-MIL, and {model} is {card.architecture.method}.")
     outside = read_proposals(proposals, card.classes) if proposals else None
-    ranks = Ranks(device=local_device())
-    dtype = compute_dtype(precision, ranks.device)
-    predictor = Predictor(
-        detector_of(card, outside), network.to(ranks.device), ranks, dtype, revealed_to(card)
-    )
+    predictor = replace(local_predictor(card, network, precision, outside), reveal=revealed_to(card))
 
     def prepared(videos: list[str]) -> Callable[[Detections], Detections]:
         if out is not None:

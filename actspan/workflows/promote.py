@@ -11,9 +11,6 @@ from torch import nn
 from actspan.console import aligned
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import DataConfig, validation_rows
-from actspan.distributed.hardware import local_device
-from actspan.distributed.inference import Predictor
-from actspan.distributed.ranks import Ranks
 from actspan.errors import ActspanError, listing
 from actspan.evaluation.bootstrap import paired_interval
 from actspan.evaluation.detections import Detections
@@ -26,7 +23,7 @@ from actspan.tracking.artifacts import model_folder
 from actspan.tracking.registry import Alias
 from actspan.tracking.store import connected
 from actspan.workflows.lineage import training_videos, video_hashes
-from actspan.workflows.model_store import detector_of, load_model
+from actspan.workflows.model_store import load_model, local_predictor
 
 RECORDED_CLASSES = 10  # MLflow caps a tag's length.
 
@@ -173,8 +170,7 @@ def _fair_rows(contenders: list[_Contender], dataset: Dataset, subset: str | Non
 
 
 def _scored(own: _Contender, dataset: Dataset, rows: np.ndarray, protocol: str, tiou: str | None) -> Scores:
-    ranks = Ranks(device=local_device())
-    predictor = Predictor(detector_of(own.card), own.network.to(ranks.device), ranks)
+    predictor = local_predictor(own.card, own.network)
     found = Detections(own.card.classes, predictor.detect_rows(dataset, rows, f"Version {own.version}"))
     truth = dataset.annotations(rows)
     if any(video.segments for video in truth.videos):

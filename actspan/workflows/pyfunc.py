@@ -1,6 +1,7 @@
 """A model in MLflow's pyfunc form: one video's arrays in, a table of detections in seconds out."""
 
 import tempfile
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,22 +14,30 @@ from mlflow.models import ModelSignature
 from mlflow.pyfunc.model import PythonModel
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
 
-from actspan.distributed.hardware import local_device
-from actspan.distributed.inference import Predictor
-from actspan.distributed.ranks import Ranks
 from actspan.documents import validated
 from actspan.errors import ActspanError, listing
 from actspan.models.card import ModelCard
 from actspan.storage import Location
 from actspan.temporal.sample import MAX_SUBJECTS, Sample, Subjects
 from actspan.temporal.timeline import Timing
-from actspan.workflows.model_store import detector_of, load_model
+from actspan.workflows.model_store import load_model, local_predictor
 
 COUNTS, TOKENS = "subject_counts", "subject_tokens"
 PARAMS = ("fps", "duration_seconds")  # 0: as in training, and as the features imply
 OUTPUTS = {"start": "double", "end": "double", "label": "string", "score": "double", "confident": "boolean"}
 # Prediction needs no DeepSpeed or Ray, and actspan's own code travels in the model.
-REQUIREMENTS = ("fsspec", "mlflow", "numpy", "pyarrow", "pydantic", "pyyaml", "rich", "safetensors", "torch")
+REQUIREMENTS = (
+    "fsspec",
+    "mlflow",
+    "numpy",
+    "pyarrow",
+    "pydantic",
+    "pyyaml",
+    "rich",
+    "safetensors",
+    "torch",
+    "zlib-ng",
+)
 ENTRY_POINT = """\
 import mlflow
 
@@ -43,8 +52,7 @@ class PyfuncModel(PythonModel):
 
     def load_context(self, context: Any) -> None:
         self._card, network = load_model(context.artifacts["model"])
-        ranks = Ranks(device=local_device())
-        self._predictor = Predictor(detector_of(self._card), network.to(ranks.device), ranks)
+        self._predictor = local_predictor(self._card, network)
 
     def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         try:
@@ -70,7 +78,8 @@ def save_pyfunc(model: Location, out: Path, with_code: bool) -> None:
         Schema([ColSpec(kind, name) for name, kind in OUTPUTS.items()]),
         ParamSchema([ParamSpec(name, "double", 0.0) for name in PARAMS]),
     )
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(input example|type hint)")  # The signature is given.
         Path(folder, "entry_point.py").write_text(ENTRY_POINT)
         mlflow.pyfunc.save_model(
             str(out),

@@ -25,8 +25,9 @@ from actspan.evaluation.report import report_page
 from actspan.evaluation.scores import VIDEO_LEVEL, Scores, score, score_videos
 from actspan.lease import Lease
 from actspan.models.card import CARD, DEFAULT_THRESHOLD, Architecture, ModelCard
-from actspan.models.method import Method
+from actspan.models.method import Detector, Method
 from actspan.models.supervised.config import SupervisedConfig
+from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
 from actspan.workflows import model_store, run_folder
 from actspan.workflows.inputs import read_proposals
@@ -110,7 +111,7 @@ class RunContext:
         config = config.model_copy(update=inherited | {"max_steps": self._steps})
 
         def validate(benchmark: _Benchmark, network: nn.Module) -> float:
-            return self._scored(benchmark, card, Predictor(method, network, self.ranks)).average
+            return self._scored(benchmark, card, self.predictor(method, network)).average
 
         def on_step(record: dict[str, float]) -> None:
             if self._lead and self._lead.tracker:
@@ -151,6 +152,14 @@ class RunContext:
             self._save(location, card, network)
         return card, network
 
+    def predictor(
+        self, detector: Detector, network: nn.Module, reveal: Callable[[Sample], Sample] = without_answers
+    ) -> Predictor:
+        """In `predict`'s default precision, unless the run is held to fp32."""
+        return Predictor(
+            detector, network, self.ranks, "fp32" if self.recipe.train.precision == "fp32" else "auto", reveal
+        )
+
     def load(self, location: str) -> Model:
         card, network = model_store.load_model(location)
         return card, network.to(self.ranks.device)
@@ -170,9 +179,7 @@ class RunContext:
 
         def scored(benchmark: _Benchmark, card: ModelCard, title: str | None = None) -> Scores:
             detector = model_store.detector_of(card, self.outside_proposals)
-            return self._scored(
-                benchmark, card, Predictor(detector, network, self.ranks, reveal=reveal), title
-            )
+            return self._scored(benchmark, card, self.predictor(detector, network, reveal), title)
 
         validation = None
         if self._validation:

@@ -5,7 +5,6 @@ from functools import partial
 
 from torch import nn
 
-from actspan.distributed.inference import Predictor
 from actspan.errors import ActspanError
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.models.supervised.method import Supervised
@@ -78,9 +77,9 @@ def _pmil(run: RunContext, name: str, stage: PmilStage, first: Model | None) -> 
         first_card, networks["smil"] = first
         smil_config = part_of(first_card.architecture, SmilConfig)
         smil = Smil(smil_config, run.features, len(run.classes))
-        proposer = Predictor(TrainingProposer(smil, stage.augment.background_proposals), first[1], run.ranks)
+        proposer = run.predictor(TrainingProposer(smil, stage.augment.background_proposals), first[1])
         proposals = run.predicted(name, PROPOSALS, proposer, run.splits.train)
-        proposals |= Predictor(smil, first[1], run.ranks).detect_rows(run.dataset, run.splits.validation)
+        proposals |= run.predictor(smil, first[1]).detect_rows(run.dataset, run.splits.validation)
     card = run.card(part_of(stage, TwoStageConfig, smil=smil_config))
     method = Pmil(part_of(stage, PmilConfig), card.features, len(card.classes), proposals)
     networks["pmil"] = run.fit(name, card, method, stage.train, supervise=without_segments)
@@ -100,9 +99,7 @@ def _students(run: RunContext, recipe: PetalWeakRecipe, teacher: Model) -> None:
         def reveal(sample: Sample) -> Sample:
             return replace(sample, segments=None, labels=sample.labels if recipe.labels.own_classes else None)
 
-        predictor = Predictor(
-            detector_of(model[0], run.outside_proposals), model[1], run.ranks, reveal=reveal
-        )
+        predictor = run.predictor(detector_of(model[0], run.outside_proposals), model[1], reveal)
         return run.predicted(name, TEACHER, predictor, run.splits.train)
 
     first_opinion = opinion(names[0], teacher)

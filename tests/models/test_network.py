@@ -3,8 +3,11 @@ import pytest
 import torch
 from torch import nn
 
+from actspan.models.layers import linear
 from actspan.models.supervised import layout
+from actspan.models.supervised.actionformer import receptive_reach
 from actspan.models.supervised.method import Supervised
+from actspan.models.supervised.ragged import fused_attention, plain_attention
 from actspan.models.supervised.subject_attention import SubjectAttention, subject_rows
 from actspan.temporal.sample import FeatureSpec
 from actspan.workflows.recipe import build_recipe
@@ -144,3 +147,33 @@ def test_published_recipes_have_the_published_number_of_parameters(recipe, input
     with torch.device("meta"):
         network = Supervised(build_recipe(requested_keys(recipe)), features, classes).build_network()
     assert sum(parameter.numel() for parameter in network.parameters()) == published
+
+
+@pytest.mark.parametrize(("levels", "window", "snippets"), [(1, 3, 101), (3, 5, 700), (4, 9, 1203)])
+def test_a_long_video_in_windows_gives_what_it_gives_whole(monkeypatch, levels, window, snippets):
+    method, sample = (
+        small_method(levels=levels, window=window),
+        random_sample(np.random.default_rng(0), snippets),
+    )
+    network, reach = method.build_network().requires_grad_(False), receptive_reach(method.config.model)
+    for block in network.detector.blocks:
+        block.branch_scales.fill_(1)
+    (whole,) = method._outputs(network, [sample], torch.float32)
+    for ours, expected in zip(
+        method._outputs_in_windows(network, sample, torch.float32, reach, reach), whole, strict=True
+    ):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+    (expected,) = method.detect(network, [sample], torch.float32)
+    monkeypatch.setattr("actspan.models.supervised.method.WINDOW_SNIPPETS", 1)
+    np.testing.assert_allclose(
+        method.detect(network, [sample], torch.float32)[0].scores[:5], expected.scores[:5], atol=1e-5
+    )
+
+
+def test_the_forms_that_depend_on_the_hardware_agree():
+    torch.manual_seed(0)
+    hidden = layout.band(np.array([5, 40, 1]), radius=3).hidden
+    blocks = torch.randn(2, 2, 32, 8), *torch.randn(2, 2, 2, 38, 8)
+    torch.testing.assert_close(fused_attention(*blocks, hidden), plain_attention(*blocks, hidden))
+    product = torch.randn(3, 300, 256), torch.randn(256, 256) / 16, torch.randn(256)
+    torch.testing.assert_close(linear(*product), torch.nn.functional.linear(*product), atol=1e-4, rtol=0)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from actspan.models.layers import FeedForward, Linear, Norm, uniform_weight
+from actspan.models.layers import FeedForward, Linear, Norm, linear, uniform_weight
 from actspan.models.supervised import ragged
 from actspan.models.supervised.config import ModelConfig
 from actspan.models.supervised.layout import HeadRows, Level, Pyramid, Spacing
@@ -72,7 +72,7 @@ class TemporalAttention(nn.Module):
         for depthwise, norm_gain, norm_bias, weight, bias in zip(*stacked, strict=True):
             rows = ragged.convolve(slots, level.spacing, depthwise).float()
             rows = nn.functional.layer_norm(rows, norm_gain.shape, norm_gain, norm_bias).to(dtype)
-            projected.append(nn.functional.linear(rows, weight, bias))
+            projected.append(linear(rows, weight, bias))
         queries, keys, values = projected
         return self.output(ragged.banded_attention(queries, keys, values, level.band, self.heads))
 
@@ -166,6 +166,14 @@ class ActionFormer(nn.Module):
 
 def block_count(config: ModelConfig) -> int:
     return STEM_BLOCKS + config.levels - 1
+
+
+def receptive_reach(config: ModelConfig) -> int:
+    """The snippets to either side that can affect a point, rounded up to the top level's stride."""
+    top_stride, radius = 2 ** (config.levels - 1), config.window // 2
+    stem = 2 + STEM_BLOCKS * (1 + radius)
+    pyramid = sum(2 ** (level - 1) + radius * 2**level for level in range(1, config.levels))
+    return (-(-(stem + pyramid) // top_stride) + config.head_convolutions) * top_stride
 
 
 def position_encoding(positions: Tensor, width: int) -> Tensor:

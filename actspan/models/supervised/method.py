@@ -10,7 +10,7 @@ from torch import nn
 from actspan.models.method import Draw, Method, TrainingBatch, device_of, require_finite, to_device
 from actspan.models.rows import joined
 from actspan.models.supervised import layout
-from actspan.models.supervised.actionformer import block_count
+from actspan.models.supervised.actionformer import block_count, receptive_reach
 from actspan.models.supervised.clips import Clip, clip_of, model_timeline
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.models.supervised.decode import decode_video
@@ -20,6 +20,8 @@ from actspan.models.supervised.subject_attention import subject_rows
 from actspan.models.supervised.targets import assign_targets
 from actspan.temporal.sample import FeatureSpec, Sample
 from actspan.temporal.segments import Segments
+
+WINDOW_SNIPPETS, MIN_WINDOW_REACHES = 8192, 4
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,47 @@ class Supervised(Method):
         return self._inputs([self._clip(sample) for sample in samples])
 
     def detect(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
-        outputs = network(to_device(self.prediction_inputs(samples), device_of(network)), dtype)
-        timelines = [model_timeline(sample.timeline, self.config.model) for sample in samples]
-        lengths = np.array([timeline.snippets for timeline in timelines])
+        model, reach = self.config.model, receptive_reach(self.config.model)
+        core = max(WINDOW_SNIPPETS // reach, MIN_WINDOW_REACHES) * reach
+        if model.resize_to or max(sample.timeline.snippets for sample in samples) <= core + 2 * reach:
+            outputs = self._outputs(network, samples, dtype)
+        else:
+            outputs = [self._outputs_in_windows(network, sample, dtype, core, reach) for sample in samples]
+        return [
+            decode_video(
+                [own[:, :-2] for own in levels],
+                [own[:, -2:] for own in levels],
+                model_timeline(sample.timeline, model),
+                self.config.decode,
+            )
+            for sample, levels in zip(samples, outputs, strict=True)
+        ]
+
+    def _outputs(
+        self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype
+    ) -> list[list[np.ndarray]]:
+        """For each video and level, [points, classes + 2]: probabilities, then offsets."""
+        logits, offsets = network(to_device(self.prediction_inputs(samples), device_of(network)), dtype)
+        lengths = np.array(
+            [model_timeline(sample.timeline, self.config.model).snippets for sample in samples]
+        )
         cuts = np.cumsum(layout.level_lengths(lengths, self.config.model.levels))[:-1]
-        probabilities = np.split(outputs.logits.sigmoid().cpu().numpy(), cuts)
-        offsets = np.split(outputs.offsets.cpu().numpy(), cuts)
-        detections = []
-        for video, timeline in enumerate(timelines):
-            own = slice(video, None, len(samples))
-            require_finite(samples[video], *probabilities[own], *offsets[own])
-            detections.append(decode_video(probabilities[own], offsets[own], timeline, self.config.decode))
-        return detections
+        parts = np.split(torch.cat([logits.sigmoid(), offsets], dim=1).cpu().numpy(), cuts)
+        by_video = [parts[video :: len(samples)] for video in range(len(samples))]
+        for sample, levels in zip(samples, by_video, strict=True):
+            require_finite(sample, *levels)
+        return by_video
+
+    def _outputs_in_windows(
+        self, network: nn.Module, sample: Sample, dtype: torch.dtype, core: int, reach: int
+    ) -> list[np.ndarray]:
+        """The same in bounded memory: each window is read with all that its points can see beyond it."""
+        windows = []
+        for start in range(0, sample.timeline.snippets, core):
+            before = min(start, reach)
+            (levels,) = self._outputs(network, [sample.window(start - before, start + core + reach)], dtype)
+            windows.append([own[before >> level :][: core >> level] for level, own in enumerate(levels)])
+        return list(map(np.concatenate, zip(*windows, strict=True)))
 
     def _clip(self, sample: Sample, random: np.random.Generator | None = None) -> Clip:
         if self._subject_stream is None:

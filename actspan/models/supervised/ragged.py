@@ -57,10 +57,23 @@ def banded_attention(queries: Tensor, keys: Tensor, values: Tensor, band: Band, 
     def by_head(blocked: Tensor) -> Tensor:  # [blocks, heads, rows of a block, width / heads]
         return blocked.view(rows // BLOCK_ROWS, -1, heads, width // heads).transpose(1, 2).contiguous()
 
-    # On blocks this small, plain products beat the CPU's fused attention kernel fourfold.
-    scores = by_head(queries) @ by_head(keys.index_select(0, band.key_rows)).mT
-    weights = (scores * (width // heads) ** -0.5).masked_fill(band.hidden, -torch.inf).softmax(-1)
-    return (weights @ by_head(values.index_select(0, band.key_rows))).transpose(1, 2).reshape(rows, width)
+    blocks = (
+        by_head(queries),
+        by_head(keys.index_select(0, band.key_rows)),
+        by_head(values.index_select(0, band.key_rows)),
+    )
+    attend = fused_attention if queries.is_cuda else plain_attention
+    return attend(*blocks, band.hidden).transpose(1, 2).reshape(rows, width)
+
+
+def fused_attention(queries: Tensor, keys: Tensor, values: Tensor, hidden: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(queries, keys, values, ~hidden)
+
+
+def plain_attention(queries: Tensor, keys: Tensor, values: Tensor, hidden: Tensor) -> Tensor:
+    """On blocks this small, it beats the CPU's fused kernel fourfold."""
+    scores = queries @ keys.mT * queries.shape[-1] ** -0.5
+    return scores.masked_fill(hidden, -torch.inf).softmax(-1) @ values
 
 
 def _as_rows(image: Tensor, spacing: Spacing) -> Tensor:
