@@ -1,9 +1,11 @@
 """Checkpoints: whole tensors in one safetensors file, which counts once its marker exists."""
 
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
@@ -13,11 +15,13 @@ from zlib_ng import zlib_ng
 
 from actspan import storage
 from actspan.console import note
+from actspan.datasets.shards import checksum
 from actspan.documents import write_document
 from actspan.errors import ActspanError, StoppedError
 from actspan.schema import Versioned
 
 KEPT = 3
+CHUNK_BYTES = 4 << 20
 STATE, MARKER = "state.safetensors", "complete.json"
 
 
@@ -75,14 +79,16 @@ def save(folder: str, checkpoint: Checkpoint) -> None:
     tensors = {
         f"{kind}/{name}": value for kind, own in checkpoint.state.items() for name, value in own.items()
     }
-    content = safetensors.save(tensors)
     location = _location(folder, checkpoint.step)
-    storage.write(storage.join(location, STATE), content)
+    with tempfile.TemporaryDirectory() as scratch:  # Serialising in memory would hold two more copies.
+        safetensors.save_file(tensors, file := Path(scratch, STATE))
+        storage.write(storage.join(location, STATE), _chunks(file))
+        crc32 = checksum(_chunks(file))
     marker = Marker(
         step=checkpoint.step,
         best_score=checkpoint.best_score,
         chosen_step=checkpoint.chosen_step,
-        crc32=zlib_ng.crc32(content),
+        crc32=crc32,
         unvalidated=checkpoint.unvalidated,
     )
     write_document(storage.join(location, MARKER), marker)
@@ -107,6 +113,11 @@ def load_latest(folder: str, says_so: bool) -> Checkpoint | None:
             f"Every checkpoint in {folder} is damaged. Delete that folder to train from the start."
         )
     return None
+
+
+def _chunks(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as opened:
+        yield from iter(lambda: opened.read(CHUNK_BYTES), b"")
 
 
 class _DamagedError(Exception):

@@ -30,7 +30,7 @@ class Trainer:
             network, _optimiser(network, config), stage, config.accumulation, config.clip_norm
         )
         self.should_stop = False  # whether any rank had been sent SIGTERM by the last step
-        self._average = [weight.clone() for weight in self.zero.local_weights()]
+        self._average = [weight.clone() for weight in self.zero.local_weights() if config.ema_decay]
 
     def step(self, hands: Sequence[Hand], step: int, total_steps: int, progress: float) -> dict[str, float]:
         """Takes step number `step`, from 0. Returns the global batch's losses."""
@@ -58,7 +58,8 @@ class Trainer:
         if not math.isfinite(sum(totals) + gradient_norm):
             raise self._divergence(step, hands, hand_terms, math.isfinite(sum(totals)))
 
-        torch._foreach_lerp_(self._average, self.zero.local_weights(), 1 - self.config.ema_decay_at(step))
+        if self._average:
+            torch._foreach_lerp_(self._average, self.zero.local_weights(), 1 - self.config.ema_decay_at(step))
         return {
             "loss": sum(totals),
             **{f"loss_{name}": total for name, total in zip(terms, totals, strict=True)},
@@ -68,12 +69,12 @@ class Trainer:
         }
 
     def averaged_weights(self) -> Tensors:
-        return self.zero.whole(self._average) | self._buffers()
+        return self.zero.whole(self._average or self.zero.local_weights()) | self._buffers()
 
     def state(self) -> dict[str, Tensors]:
         return {
             "weights": self.zero.whole(self.zero.local_weights()) | self._buffers(),
-            "average": self.zero.whole(self._average),
+            "average": self.zero.whole(self._average) if self._average else {},
             "objective": {
                 name: value.to("cpu", copy=True) for name, value in self._objective.state_dict().items()
             },
@@ -82,7 +83,7 @@ class Trainer:
 
     def restore(self, state: dict[str, Tensors], steps: int) -> None:
         """All but the weights, which the network must hold before DeepSpeed partitions it."""
-        self._average = self.zero.local(state["average"])
+        self._average = self.zero.local(state["average"]) if self._average else []
         self._objective.load_state_dict(state.get("objective", {}))
         self.zero.load_moments(state, steps)
 
