@@ -3,6 +3,7 @@ method: pmil
 smil: {base: smil-thumos14}
 data: {train: validation, validation: null, test: test}
 model: {width: null}
+decode: {fuse: false}
 loss: {lambda_comp: 20, lambda_irc: 2, ramp_share: 0.15}  # 30 epochs
 train: {epochs: 200, batch_size: 10, lr: 5e-5, weight_decay: 1e-3}
 evaluate: {protocol: thumos14-weak, tiou: "0.1:0.7"}

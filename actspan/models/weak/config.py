@@ -80,7 +80,7 @@ class PmilLossConfig(Strict):
 
 class PmilDecodeConfig(WeakDecodeConfig):
     scorer: Literal["pmil", "smil", "truth"] = "pmil"
-    fuse: bool = False
+    fuse: bool = True
 
 
 class PmilConfig(Strict):
