@@ -9,13 +9,11 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
     HF_HUB_DISABLE_TELEMETRY=1
 
 # KubeRay's probes call wget.
-# hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY actspan /src/actspan
 # A RayJob needs Ray's dashboard, and the compose file's MLflow needs PostgreSQL's driver.
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[video]' 'ray[default]' psycopg2-binary \
     && useradd --create-home --uid 1000 actspan
 

@@ -1,6 +1,7 @@
 """What each release stored must open in every later one. `tests/stored/` has a folder per format version.
 
 To add one, after a format changes:  python -m tests.test_stored tests/stored/vN
+and copy in the search.json that the killed search in tests/tuning leaves.
 """
 
 import shutil
@@ -12,7 +13,9 @@ import numpy as np
 import pytest
 
 import actspan
+from actspan.documents import read_document
 from actspan.evaluation.detection_files import read_detections, write_detections
+from actspan.tuning.ledger import Ledger
 from tests.making import losses, make_inputs
 
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
@@ -49,6 +52,12 @@ def test_stored_runs_resume(version, recipe, tmp_path, capfd):
     actspan.train(out / "recipe.yaml", version / "data", out)
     assert "Resuming after step 3 of 6" in capfd.readouterr().err
     np.testing.assert_allclose(losses(out), losses(version / recipe), rtol=1e-3)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_stored_searches_open(version):
+    ledger = read_document(Ledger, version / "search.json")
+    assert [trial.status for trial in ledger.ranked()] == ["finished", "stopped", "stopped", "failed"]
 
 
 def store(version):

@@ -1,5 +1,6 @@
 """What is known of each video, whichever kind of file said it."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -159,7 +160,10 @@ def _classes(entries: Entries, source: Location) -> list[str]:
     names = names.union(*(entry.labels for entry in entries.videos.values())) - {AMBIGUOUS_LABEL}
     ids = entries.label_ids
     classes = sorted(names, key=lambda name: (name not in ids, ids.get(name, 0), name))
-    spellings = Counter(name.casefold() for name in classes)
-    if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-        raise ActspanError(f"{source}: the labels {listing(alike)} differ only in case. Spell each one way.")
+    keys = [unicodedata.normalize("NFC", name).casefold() for name in classes]
+    spellings = Counter(keys)
+    if alike := [name for name, key in zip(classes, keys, strict=True) if spellings[key] > 1]:
+        raise ActspanError(
+            f"{source}: the labels {listing(alike)} differ only in case or encoding. Spell each one way."
+        )
     return classes

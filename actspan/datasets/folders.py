@@ -1,5 +1,6 @@
 """A folder with a file for each video."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -51,10 +52,12 @@ class Folder(Generic[File]):
         self._by_path: dict[str, list[File]] = defaultdict(list)
         self._by_name: dict[str, list[File]] = defaultdict(list)
         for path, file in files:
+            path = unicodedata.normalize("NFC", path)
             self._by_path[path].append(file)
             self._by_name[path.rpartition("/")[2]].append(file)
 
     def find(self, video: str) -> File | None:
+        video = unicodedata.normalize("NFC", video)
         # ActivityNet's files have a prefix that some of its annotations lack.
         for name in (video, f"v_{video}", video.removeprefix("v_"), without_video_suffix(video)):
             if files := self._by_path.get(name) or self._by_name.get(name):

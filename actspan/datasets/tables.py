@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -38,7 +39,8 @@ class Table:
     lines: np.ndarray  # each row's line in the file, from 1
 
     def texts(self, column: str) -> list[str]:
-        return self.columns[column].to_pylist()
+        """macOS writes an accent apart from its letter, and other systems with it."""
+        return [unicodedata.normalize("NFC", text) for text in self.columns[column].to_pylist()]
 
     def places(self) -> list[str]:
         return [f"line {line}" for line in self.lines.tolist()]
@@ -52,7 +54,8 @@ class Table:
             self._matches(column, one) for one in (",", r"\.", THOUSANDS_PATTERN, "^$")
         )
         doubtful = grouped if whole else points if (commas & ~grouped).any() else commas
-        self.require(~doubtful, column, "is ambiguous: write it with a decimal point, and no thousands mark")
+        for cells in (commas & points, doubtful):
+            self.require(~cells, column, "is ambiguous: write it with a decimal point, and no thousands mark")
         text = compute.replace_substring(self.columns[column], ",", ".")
         is_number = compute.match_substring_regex(text, NUMBER_PATTERN)
         self.require(is_number.to_numpy() | (empty & may_be_empty), column, "is not a number")

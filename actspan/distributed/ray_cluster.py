@@ -32,7 +32,12 @@ def run_driver(module: str, job: str, address: str | None) -> None:
     # Ray's socket paths lie under this folder, and must stay short.
     with tempfile.TemporaryDirectory(prefix="actspan-", dir=os.environ.get("RAY_TMPDIR", "/tmp")) as folder:
         Path(folder, JOB_FILE).write_text(job)
-        environment = {"RAY_USAGE_STATS_ENABLED": "0", **os.environ, FOLDER_VARIABLE: folder}
+        environment = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_COLOR_PREFIX": "0",
+            **os.environ,
+            FOLDER_VARIABLE: folder,
+        }
         if address is None:
             environment |= {
                 "RAY_USAGE_STATS_ENABLED": "0",

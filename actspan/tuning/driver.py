@@ -1,8 +1,10 @@
 """Runs a search's trials on Ray Tune, and keeps the ledger. Tune's own state is scratch: it is a pickle."""
 
+import io
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from types import SimpleNamespace
 from typing import Any
 
@@ -120,7 +122,12 @@ def asha_from(ledger: Ledger) -> ASHAScheduler:
 def run_search(search: SearchJob) -> None:
     ledger, dataset = read_document(Ledger, storage.join(search.out, LEDGER)), Dataset(search.data)
     os.environ.update(TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1", TUNE_DISABLE_STRICT_METRIC_CHECKING="1")
-    with ray_joined(search.address) as variables, ThreadPoolExecutor(1) as tracking:
+    # Tune prints a banner, however quiet it is told to be.
+    with (
+        ray_joined(search.address) as variables,
+        ThreadPoolExecutor(1) as tracking,
+        redirect_stdout(io.StringIO()),
+    ):
         needs, at_once = _resources(search)
         if not needs["GPU"]:
             variables["CUDA_VISIBLE_DEVICES"] = ""

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import unicodedata
 
 import numpy as np
 import openpyxl
@@ -76,7 +77,13 @@ def test_any_way_of_saving_gives_the_clean_files_result(tmp_path, seed):
     for video, start, end, label, subset in rows:
         times = ["" if value is None else style(value) for value in (start, end)]
         table.append(
-            [video + ending, *times, either("", " ") + label, either(subset, subset.title()), "a\nb"]
+            [
+                video + ending,
+                *times,
+                either("", " ") + unicodedata.normalize(either("NFC", "NFD"), label),
+                either(subset, subset.title()),
+                "a\nb",
+            ]
         )
         table += either([], [], [[""] * 6])
     table = [*either([], [["Falls, week 3"], []]), *([row[i] for i in order] for row in table), []]

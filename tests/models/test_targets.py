@@ -57,6 +57,17 @@ def test_two_classes_on_the_same_bounds_are_both_targets():
     assert targets.classes[targets.positives].tolist() == [[1, 0, 1]] * 2
 
 
+def test_two_overlapping_segments_of_one_class_are_two_instances():
+    bounds = np.array([[2.0, 8.0], [6.0, 12.0]])
+    targets = assign_targets([Segments.of(bounds, [0, 0])], np.array([[16]]), 1)
+    offsets = np.zeros((16, 2), np.float32)
+    offsets[targets.positives] = targets.offsets
+    timeline = TIMING.timeline("v", 16, None, None)
+    found = decode_video([targets.classes.numpy()], [offsets], timeline, DecodeConfig())
+    np.testing.assert_allclose(sorted(timeline.to_grid(found[:2].bounds).tolist()), bounds)
+    assert found.scores[1] > 0.9
+
+
 def test_giou_is_diou_without_the_distance():
     offsets, targets = torch.tensor([[1.0, 3.0]]), torch.tensor([[2.0, 2.0]])
     assert iou_loss(offsets, targets, with_distance=False) == pytest.approx(1 - 3 / 5)

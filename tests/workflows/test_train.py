@@ -1,15 +1,17 @@
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from mlflow import MlflowClient
 
 import actspan
 from actspan import ActspanError, storage
-from actspan.distributed.hardware import compute_dtype, local_device
+from actspan.distributed.hardware import compute_dtype
 from actspan.workflows.run_folder import RunMetrics
 from tests.making import TINY, as_arguments, history, run
 from tests.servers import SECRET, free_ports
@@ -138,6 +140,35 @@ def test_bad_input_is_refused_before_anything_is_written(inputs, tmp_path, keys,
     assert not (tmp_path / "run").exists()
 
 
+def test_odd_names_stay_text_and_videos_without_labels_or_actions_have_their_place(inputs, tmp_path):
+    names = {"v.02": "<script>", "v.03": "=1+1", "v.04": "a.b c"}
+    for video, name in names.items():
+        for file in inputs.folder.glob(f"*/{video}.*"):
+            file.rename(file.with_name(name + file.suffix))
+        inputs.database[name] = inputs.database.pop(video)
+    for action in (action for entry in inputs.database.values() for action in entry["annotations"]):
+        action["label"] = {"jump": "../x", "run": "<b>@=1+1"}[action["label"]]
+    del inputs.database["v.05"]["annotations"]
+    inputs.pack(tmp_path / "data", boxes=None, frame_size=None)
+    printed = run(
+        "train", "actionformer", "--data", tmp_path / "data", "--out", tmp_path / "run", *as_arguments(TINY)
+    )
+    assert "11 to train on" in printed.stderr  # with `v.01`, which has no action, and without `v.05`
+    tracked = MlflowClient().get_run(printed.stdout.split("MLflow: run ")[1].split()[0])
+    assert all(re.fullmatch(r"[\w./]+", key) for key in tracked.data.metrics | tracked.data.params)
+    found = actspan.predict(tmp_path / "run/model", tmp_path / "data")
+    assert found.classes == ["../x", "<b>@=1+1"]
+    assert {*names.values(), "v.05"} <= found.videos.keys()
+    assert all(
+        re.fullmatch(r"[\w.-]+", path.name) for out in ("data", "run") for path in (tmp_path / out).rglob("*")
+    )
+
+    (inputs.folder / "x.npy").write_bytes((inputs.folder / "maps/v.06.npy").read_bytes())
+    inputs.database["../x"] = inputs.database["v.06"]
+    with pytest.raises(ActspanError, match=r"no feature file for '../x'"):
+        inputs.pack(tmp_path / "other", features=inputs.folder / "maps")
+
+
 def test_the_activitynet_recipe_is_class_agnostic_until_given_class_scores(packed, tmp_path):
     scores = {f"v.{number:02d}": [0.9, 0.1] for number in range(18)}
     (tmp_path / "scores.json").write_text(json.dumps({"class": ["jump", "run"], "results": scores}))
@@ -185,12 +216,12 @@ def test_runs_that_start_together_share_a_new_database(packed, tmp_path):
         ] * 2
 
 
-def test_hapt_streams_from_s3_into_two_ranks_with_default_settings(s3):
+def test_hapt_streams_from_s3_into_two_ranks_with_default_settings(s3, cpu_only):
     hapt = shared("data", "hapt")
     streams = "--features", f"acc={hapt}/acc", "--features", f"gyro={hapt}/gyro"
     run("pack", hapt / "annotations.json", *streams, "--stride", 25, "--window", 25, "--out", f"{s3}/data")
     printed = run("train", "actionformer", "--data", f"{s3}/data", "--out", f"{s3}/run", "--nproc", 2)
-    precision = {2: "bf16", 4: "fp32"}[compute_dtype("auto", local_device()).itemsize]
+    precision = {2: "bf16", 4: "fp32"}[compute_dtype("auto", torch.device("cpu")).itemsize]
     assert f"rank(s), ZeRO-2, {precision}" in printed.stderr
     assert SECRET not in printed.stdout + printed.stderr
     metrics = json.loads(storage.read(f"{s3}/run/metrics.json"))
@@ -208,6 +239,7 @@ def test_petal_beats_actionformer_in_the_demo(tmp_path):
         for name in ("actionformer", "petal")
     )
     assert petal > max(90, actionformer + 15)
+    assert printed.splitlines()[-1].strip() == str(tmp_path / "actspan-demo/petal/report.html")
     assert all(text in printed for text in (f"{actionformer:.2f}", f"{petal:.2f}", "synthetic"))
     client = MlflowClient(printed.split("mlflow ui --backend-store-uri ")[1].strip())
     assert len(client.search_runs([client.get_experiment_by_name("actspan").experiment_id])) == 2
