@@ -22,7 +22,7 @@ from actspan.distributed.hardware import compute_dtype, local_device
 from actspan.workflows.recipe_files import requested_keys
 
 DEFAULT = {torch.float32: "fp32", torch.bfloat16: "bf16"}[compute_dtype("auto", local_device())]
-STEP_FACTOR = 5 if torch.cuda.is_available() else 1
+STEP_FACTOR = 3 if torch.cuda.is_available() else 1
 
 
 class Step(NamedTuple):

@@ -1,6 +1,7 @@
 """Small synthetic inputs, and ways to run the product on them."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -119,7 +120,7 @@ def run(*arguments, succeeds=True, **options):
 def train_together(ranks, jobs):
     """Each job holds the arguments of `actspan.train`."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
         launch("tests.several_runs", json.dumps(jobs, default=str), ranks)
 
 

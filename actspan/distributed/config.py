@@ -28,6 +28,7 @@ class TrainConfig(Strict):
     accumulation: PositiveInt = 1
     zero_stage: Annotated[int, Field(ge=0, le=3)] | None = None  # None: 2 on several ranks, else 0
     checkpoint_every: PositiveInt = 200
+    cuda_graphs: bool = True
 
     def total_steps(self, videos: int) -> int:
         return self.max_steps or self.epochs * (videos // self.batch_size)

@@ -77,7 +77,7 @@ class _Fit:
         if weights := saved.state["weights"] if saved else stage.initial_weights:
             network.load_state_dict(weights)
         self.chosen = copy.deepcopy(network).to(ranks.device)
-        self.trainer = Trainer(network, method.build_objective(), config, ranks)
+        self.trainer = Trainer(network, method, config, ranks)
         if saved:
             self.trainer.restore(saved.state, saved.step)
         start = saved or Checkpoint(0, {}, None, None)
@@ -106,7 +106,7 @@ class _Fit:
             loader = Loader(
                 stage.dataset,
                 self.plan,
-                stage.method,
+                self.trainer.method,
                 lambda sample: stage.method.precompute(self.chosen, stage.supervise(sample)),
             )
             batches = loader.hands(range(self.first_step, total_steps), self.ranks, stage.config.accumulation)

@@ -13,21 +13,30 @@ from actspan.distributed.loader import Hand
 from actspan.distributed.ranks import Ranks
 from actspan.distributed.zero import MOMENTS, ZeroEngine
 from actspan.errors import ActspanError, listing
-from actspan.models.method import Objective, to_device
+from actspan.models.method import Method, to_device
 
 Tensors = dict[str, Tensor]
 
 
 class Trainer:
-    def __init__(self, network: nn.Module, objective: Objective, config: TrainConfig, ranks: Ranks) -> None:
+    def __init__(self, network: nn.Module, method: Method, config: TrainConfig, ranks: Ranks) -> None:
         self.config, self.ranks = config, ranks
         self.dtype = compute_dtype(config.precision, ranks.device)
         self._network = network.to(ranks.device)
-        self._objective = objective.to(ranks.device)
+        self._objective = method.build_objective().to(ranks.device)
         default_stage = 2 if ranks.count > 1 else 0
         stage = default_stage if config.zero_stage is None else config.zero_stage
+        # Stage 3 moves the weights about in memory.
+        may_graph = config.cuda_graphs and ranks.device.type == "cuda" and stage < 3
+        steady = method.for_graphs() if may_graph else None
+        self.method = steady or method  # which must make the batches
         self.zero = ZeroEngine(
-            network, _optimiser(network, config), stage, config.accumulation, config.clip_norm
+            network,
+            _optimiser(network, config),
+            stage,
+            config.accumulation,
+            config.clip_norm,
+            steady is not None,
         )
         self.should_stop = False  # whether any rank had been sent SIGTERM by the last step
         self._average = [weight.clone() for weight in self.zero.local_weights() if config.ema_decay]
@@ -46,8 +55,7 @@ class Trainer:
             terms = self._objective(self.zero.engine(inputs, self.dtype), targets)
             stacked = torch.stack(list(terms.values()))
             # The terms are shares of the global loss, but DeepSpeed averages over ranks and passes.
-            self.zero.engine.backward(stacked.sum() * self.ranks.count * len(hands))
-            self.zero.engine.step()
+            self.zero.descend(stacked.sum() * self.ranks.count * len(hands))
             hand_terms.append(stacked.detach())
         own_totals = nn.functional.pad(
             torch.stack(hand_terms).sum(0), (0, 1), value=stopping.requested.is_set()

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from actspan.distributed.graphs import Graphed
+
 os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
 
 import deepspeed
@@ -34,14 +36,18 @@ class ZeroEngine:
         stage: int,
         accumulation: int,
         clip_norm: float | None,
+        graphed: bool,
     ) -> None:
         self.stage = stage
         self.parameters = dict(network.named_parameters())
+        self._clip_norm = clip_norm or NO_CLIPPING
+        # At stage 0 DeepSpeed clips tensor by tensor, which would be a third of a graphed step.
+        self._clips_itself, self._own_norm = stage == 0 and torch.cuda.is_available(), torch.zeros(())
         bucket = min(BUCKET_ELEMENTS, 2 * sum(parameter.numel() for parameter in network.parameters()))
         config = {
             "train_micro_batch_size_per_gpu": 1,  # Unused: the plan makes the batches.
             "gradient_accumulation_steps": accumulation,
-            "gradient_clipping": clip_norm or NO_CLIPPING,
+            "gradient_clipping": 0.0 if self._clips_itself else self._clip_norm,
             "zero_optimization": {
                 "stage": stage,
                 "reduce_bucket_size": bucket,
@@ -52,7 +58,8 @@ class ZeroEngine:
         }
         # Otherwise the first run spends a minute compiling an operator for inference.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        self.engine: Any = deepspeed.initialize(model=network, optimizer=optimiser, config=config)[0]
+        model = Graphed(network) if graphed else network
+        self.engine: Any = deepspeed.initialize(model=model, optimizer=optimiser, config=config)[0]
         if stage == 0 and distributed.get_world_size() == 1:
             self.engine.enable_backward_allreduce = False  # It would copy every gradient twice.
 
@@ -60,8 +67,17 @@ class ZeroEngine:
         for group in self.engine.optimizer.param_groups:
             group["lr"] = lr
 
+    def descend(self, loss: Tensor) -> None:
+        """One pass. The last of an accumulation moves the weights."""
+        self.engine.backward(loss)
+        if self._clips_itself and self.engine.is_gradient_accumulation_boundary():
+            self._own_norm = nn.utils.clip_grad_norm_(self.parameters.values(), self._clip_norm, foreach=True)
+        self.engine.step()
+
     def gradient_norm(self) -> float:
         """The last step's, before clipping. Stages 1 to 3 skip a step on overflow, without a word."""
+        if self._clips_itself:
+            return float(self._own_norm)
         return float(self.engine.get_global_grad_norm()) if self.engine.was_step_applied() else float("inf")
 
     def local_weights(self) -> list[Tensor]:

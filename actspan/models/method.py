@@ -66,6 +66,10 @@ class Method(Detector):
         """How many pairs of videos that share a class each global batch should hold."""
         return 0
 
+    def for_graphs(self) -> "Method | None":
+        """The same method with batches of only a few shapes, if it can have them, for CUDA graphs."""
+        return None
+
     def precompute(self, network: nn.Module, sample: Sample) -> Sample:
         """Work that no parameter or step affects. The loop keeps any pooled proposals that result."""
         return sample
@@ -90,7 +94,7 @@ def to_device(nested: Any, device: Any) -> Any:
     return with_each_tensor(nested, lambda tensor: tensor.to(device, non_blocking=True))
 
 
-def with_each_tensor(nested: Any, change: Callable[[Tensor], Tensor]) -> Any:
+def with_each_tensor(nested: Any, change: Callable[[Tensor], object]) -> Any:
     """In nested tuples, named or not."""
     if isinstance(nested, Tensor):
         return change(nested)

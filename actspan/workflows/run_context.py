@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 LAST = ""  # the name of the last stage, whose files are at the top of the run's folder
 # Earlier stages follow the last in how the work is done, unless they say otherwise.
-SHARED_TRAIN_KEYS = ("precision", "zero_stage", "accumulation", "checkpoint_every")
+SHARED_TRAIN_KEYS = ("precision", "zero_stage", "accumulation", "checkpoint_every", "cuda_graphs")
 
 Model = tuple[ModelCard, nn.Module]
 Review = Callable[[float, int, float], bool]  # from a share of the steps, the step and its score: go on?

@@ -12,7 +12,7 @@ from actspan.workflows.recipe import Keys, Recipe, build_recipe
 RECORD, RECIPE, METRICS, RECEIPT, MODEL = "run.json", "recipe.yaml", "metrics.json", "tracking.json", "model"
 REPORT = "report.html"
 # These change how the work is divided or saved, and not its result.
-FREE_KEYS = ("train.zero_stage", "train.accumulation", "train.checkpoint_every")
+FREE_KEYS = ("train.zero_stage", "train.accumulation", "train.checkpoint_every", "train.cuda_graphs")
 
 
 class RunRecord(Versioned):

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from actspan.models.layers import linear
+from actspan.models.method import with_each_tensor
 from actspan.models.supervised import layout
 from actspan.models.supervised.actionformer import receptive_reach
 from actspan.models.supervised.method import Supervised
@@ -177,3 +178,21 @@ def test_the_forms_that_depend_on_the_hardware_agree():
     torch.testing.assert_close(fused_attention(*blocks, hidden), plain_attention(*blocks, hidden))
     product = torch.randn(3, 300, 256), torch.randn(256, 256) / 16, torch.randn(256)
     torch.testing.assert_close(linear(*product), torch.nn.functional.linear(*product), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["petal", "actionformer"])
+def test_batches_for_cuda_graphs_have_one_shape_and_the_usual_gradients(kind):
+    method, random, shapes = small_method(kind, levels=4), np.random.default_rng(0), set()
+    network, objective = method.build_network(), method.build_objective()
+    for block in network.detector.blocks:
+        block.branch_scales.data.fill_(1)
+    for lengths in ([1, 1, 1], [33, 64, 7], [1, 100, 31], [171, 170, 171]):
+        samples = [random_sample(random, length, max_subjects=2 * (sum(lengths) < 500)) for length in lengths]
+        results = []
+        for own in (method, method.for_graphs()):
+            batch = own.training_batch(draws(samples))
+            loss = sum(objective(network(batch.inputs), batch.targets).values())
+            results.append((loss, *torch.autograd.grad(loss, list(network.parameters()))))
+        torch.testing.assert_close(*results, atol=1e-5, rtol=1e-3)
+        shapes.add(with_each_tensor(batch.inputs, lambda tensor: tensor.shape))
+    assert len(shapes) == 1

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actspan.models.rows import BLOCK_ROWS, rounded_rows, with_filler
+from actspan.models.rows import BLOCK_ROWS, filler_rows, rounded_rows, with_filler
 from actspan.models.supervised.config import ModelConfig
 from actspan.temporal.segments import positions_within, starts_of
 
@@ -57,9 +57,9 @@ def level_lengths(lengths: np.ndarray, levels: int) -> np.ndarray:
     return -(-lengths[None] // 2 ** np.arange(levels)[:, None])
 
 
-def band(lengths: np.ndarray, radius: int) -> Band:
+def band(lengths: np.ndarray, radius: int, at_least: int = 0) -> Band:
     """Each row sees the rows of its own sequence that are at most `radius` away."""
-    sequences = _sequence_of_rows(lengths)
+    sequences = _sequence_of_rows(lengths, at_least)
     queries = np.arange(len(sequences)).reshape(-1, BLOCK_ROWS, 1)
     reach = np.arange(-radius, BLOCK_ROWS + radius)
     keys = queries[:, :1] + reach  # [blocks, 1, keys]
@@ -69,26 +69,33 @@ def band(lengths: np.ndarray, radius: int) -> Band:
     return Band(torch.from_numpy(key_rows.ravel()), torch.from_numpy(hidden[:, None]))
 
 
-def pyramid(lengths: np.ndarray, config: ModelConfig, regressed_points: np.ndarray | None = None) -> Pyramid:
-    """Training needs offsets at few points. Naming them spares the regression head nearly all its work."""
+def pyramid(
+    lengths: np.ndarray, config: ModelConfig, regressed_points: np.ndarray | None = None, capacity: int = 0
+) -> Pyramid:
+    """Training needs offsets at few points. Naming them spares the regression head nearly all its work.
+
+    Given a `capacity` in rows, every shape depends on that and on the number of videos alone. Both heads then
+    give every point, followed by filler.
+    """
     all_lengths = level_lengths(lengths, config.levels)
+    most_rows = [
+        capacity and (capacity >> level) + len(lengths) * bool(level) for level in range(config.levels)
+    ]
     levels = []
     for level, own_lengths in enumerate(all_lengths):
-        radius = config.window // 2
+        radius, below, most = config.window // 2, max(level - 1, 0), most_rows[level]
         if config.global_top_level and level == config.levels - 1:
             radius = int(own_lengths.max(initial=1)) - 1
-        spacing = _spacing(all_lengths[max(level - 1, 0)], stride=2 if level else 1)
-        levels.append(
-            Level(spacing, band(own_lengths, radius), torch.from_numpy(_sequence_of_rows(own_lengths)))
-        )
-    classified = _head_rows(all_lengths, np.arange(all_lengths.sum()), reach=0)
-    regressed = classified
-    if regressed_points is not None:
-        regressed = _head_rows(all_lengths, regressed_points, reach=config.head_convolutions)
-    return Pyramid(tuple(levels), with_filler(positions_within(lengths)), classified, regressed)
+        spacing = _spacing(all_lengths[below], 2 if level else 1, most_rows[below], most)
+        videos = torch.from_numpy(_sequence_of_rows(own_lengths, most))
+        levels.append(Level(spacing, band(own_lengths, radius, most), videos))
+    classified = regressed = _head_rows(all_lengths, np.arange(all_lengths.sum()), 0, most_rows)
+    if regressed_points is not None and not capacity:
+        regressed = _head_rows(all_lengths, regressed_points, config.head_convolutions, most_rows)
+    return Pyramid(tuple(levels), with_filler(positions_within(lengths), 0, capacity), classified, regressed)
 
 
-def _head_rows(all_lengths: np.ndarray, points: np.ndarray, reach: int) -> HeadRows:
+def _head_rows(all_lengths: np.ndarray, points: np.ndarray, reach: int, most_rows: list[int]) -> HeadRows:
     """A stretch cut from the middle of a video is wrong at its ends, but not `reach` rows further in."""
     level_sizes = all_lengths.sum(1)
     sequence_of_point = np.repeat(np.arange(all_lengths.size), all_lengths.ravel())
@@ -99,30 +106,33 @@ def _head_rows(all_lengths: np.ndarray, points: np.ndarray, reach: int) -> HeadR
     firsts = np.flatnonzero(
         (np.diff(read, prepend=-2) > 1) | (np.diff(sequence_of_point[read], prepend=-1) > 0)
     )
-    filler_before = starts_of(np.array([rounded_rows(size) - size for size in level_sizes]))
+    filler_before, most = starts_of(np.array(list(map(filler_rows, level_sizes, most_rows)))), sum(most_rows)
+    points = np.pad(points, (0, max(0, most - len(points))))
     return HeadRows(
-        with_filler(read + filler_before[level_of_point[read]]),
-        _spacing(np.diff(firsts, append=len(read)), stride=1),
+        with_filler(read + filler_before[level_of_point[read]], 0, most),
+        _spacing(np.diff(firsts, append=len(read)), 1, most, most),
         torch.from_numpy(level_of_point[read[firsts]]),
         torch.from_numpy(np.searchsorted(read, points)),
         torch.from_numpy(level_of_point[points]),
     )
 
 
-def _sequence_of_rows(lengths: np.ndarray) -> np.ndarray:
-    return with_filler(np.repeat(np.arange(len(lengths)), lengths), len(lengths)).numpy()
+def _sequence_of_rows(lengths: np.ndarray, at_least: int) -> np.ndarray:
+    return with_filler(np.repeat(np.arange(len(lengths)), lengths), len(lengths), at_least).numpy()
 
 
-def _spacing(lengths: np.ndarray, stride: int) -> Spacing:
+def _spacing(lengths: np.ndarray, stride: int, most_rows: int, most_outputs: int) -> Spacing:
     widths = -(-(lengths + 2) // stride) * stride  # so that each sequence starts on the stride
     left_slots = starts_of(widths)
-    slots = rounded_rows(widths.sum() + 1) + stride - 1  # The fast kernels need the last window to fit.
+    used_slots = most_rows + (1 + stride) * len(lengths) if most_rows else widths.sum()
+    slots = rounded_rows(used_slots + 1) + stride - 1  # The fast kernels need the last window to fit.
     output_lengths = -(-lengths // stride)
+    outputs = np.repeat(left_slots // stride, output_lengths) + positions_within(output_lengths)
     return Spacing(
         slots,
         stride,
-        with_filler(np.repeat(left_slots + 1, lengths) + positions_within(lengths), slots - 1),
+        with_filler(np.repeat(left_slots + 1, lengths) + positions_within(lengths), slots - 1, most_rows),
         torch.from_numpy(left_slots),
         torch.from_numpy(left_slots + 1 + lengths),
-        with_filler(np.repeat(left_slots // stride, output_lengths) + positions_within(output_lengths)),
+        with_filler(outputs, 0, most_outputs),
     )

@@ -28,10 +28,13 @@ class DetectionLoss(Objective):
     def forward(self, outputs: PointOutputs, targets: Targets) -> dict[str, Tensor]:
         smoothing = self.config.label_smoothing
         classes = targets.classes * (1 - smoothing) + smoothing / (targets.classes.shape[1] + 1)
-        offsets = torch.where(targets.known_edges, outputs.offsets, targets.offsets)
+        logits, offsets = outputs
+        if len(offsets) == len(logits):  # Both heads gave every point, and perhaps filler.
+            logits, offsets = logits[: len(classes)], offsets.index_select(0, targets.positives)
+        offsets = torch.where(targets.known_edges, offsets, targets.offsets)
         regression = iou_loss(offsets, targets.offsets, with_distance=self.config.regression == "diou")
         regression = self.config.lambda_regression * regression @ targets.weights[targets.positives]
-        focal = focal_loss(outputs.logits, classes).sum(1) @ targets.weights
+        focal = focal_loss(logits, classes).sum(1) @ targets.weights
         return {"focal": focal / self.normaliser, "regression": regression / self.normaliser}
 
 

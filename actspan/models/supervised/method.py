@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from actspan.models.method import Draw, Method, TrainingBatch, device_of, require_finite, to_device
-from actspan.models.rows import joined
+from actspan.models.rows import joined, steady_rows
 from actspan.models.supervised import layout
 from actspan.models.supervised.actionformer import block_count, receptive_reach
 from actspan.models.supervised.clips import Clip, clip_of, model_timeline
@@ -29,6 +29,7 @@ class Supervised(Method):
     config: SupervisedConfig
     features: FeatureSpec
     classes: int
+    has_steady_shapes: bool = False
 
     @property
     def _subject_stream(self) -> str | None:
@@ -41,6 +42,9 @@ class Supervised(Method):
 
     def build_objective(self) -> DetectionLoss:
         return DetectionLoss(self.config.loss)
+
+    def for_graphs(self) -> "Supervised":
+        return replace(self, has_steady_shapes=True)
 
     def costs(self, snippets: np.ndarray) -> np.ndarray:
         fixed = self.config.model.resize_to
@@ -119,11 +123,12 @@ class Supervised(Method):
 
     def _inputs(self, clips: Sequence[Clip], regressed_points: np.ndarray | None = None) -> Inputs:
         lengths = np.array([clip.snippets for clip in clips], np.int64)
+        capacity = steady_rows(lengths.sum()) if self.has_steady_shapes and clips else 0
         streams, subjects = [], None
         for name, width in self.features.streams.items():
             parts = [clip.streams[name] for clip in clips]
             if name != self._subject_stream:
-                streams.append(torch.from_numpy(joined(parts, width)))
+                streams.append(torch.from_numpy(joined(parts, width, at_least=capacity)))
                 continue
             people = [clip.subjects for clip in clips if clip.subjects]
             subjects = subject_rows(
@@ -131,6 +136,7 @@ class Supervised(Method):
                 np.concatenate([np.zeros(0, np.int64), *(own.counts for own in people)]),
                 joined([own.tokens for own in people], width, filled=False),
                 self.config.model.subjects,
+                capacity,
             )
-        pyramid = layout.pyramid(lengths, self.config.model, regressed_points)
+        pyramid = layout.pyramid(lengths, self.config.model, regressed_points, capacity)
         return Inputs(tuple(streams), subjects, pyramid, survival=None)

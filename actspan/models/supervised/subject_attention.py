@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from actspan.models.layers import FeedForward, Linear, Norm
-from actspan.models.rows import rounded_rows, with_filler
+from actspan.models.rows import rounded_rows, steady_rows, with_filler
 from actspan.models.supervised import layout
 from actspan.models.supervised.ragged import banded_attention
 from actspan.temporal.segments import positions_within, starts_of
@@ -25,15 +25,20 @@ class SubjectRows(NamedTuple):
 
 
 def subject_rows(
-    scenes: np.ndarray, counts: np.ndarray, tokens: np.ndarray, max_subjects: int
+    scenes: np.ndarray, counts: np.ndarray, tokens: np.ndarray, max_subjects: int, capacity: int = 0
 ) -> SubjectRows:
     """Interleaves scenes [snippets, width] with their `counts` of subject tokens [subjects, width]."""
     lengths = counts + 1
-    rows = np.zeros((rounded_rows(lengths.sum()), scenes.shape[1]), np.result_type(scenes, tokens))
+    most_tokens = capacity and steady_rows(lengths.sum())
+    rows = np.zeros(
+        (rounded_rows(most_tokens or lengths.sum()), scenes.shape[1]), np.result_type(scenes, tokens)
+    )
     rows[starts_of(lengths)] = scenes
     rows[np.flatnonzero(positions_within(lengths))] = tokens
     return SubjectRows(
-        torch.from_numpy(rows), layout.band(lengths, max_subjects), with_filler(starts_of(lengths))
+        torch.from_numpy(rows),
+        layout.band(lengths, max_subjects, most_tokens),
+        with_filler(starts_of(lengths), 0, capacity),
     )
 
 

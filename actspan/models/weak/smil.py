@@ -39,6 +39,9 @@ class Smil(Method):
     def costs(self, snippets: np.ndarray) -> np.ndarray:
         return np.ones_like(snippets)
 
+    def for_graphs(self) -> "Smil":
+        return self
+
     def pairs(self, batch_size: int) -> int:
         return int(self.config.augment.paired_share * batch_size / 2 + 1e-9) * (
             self.config.model.network == "co2"
