@@ -7,8 +7,9 @@ smil_test.json. The features are random. Our step is a whole step of `actspan tr
 """
 
 import argparse
+import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -167,14 +168,18 @@ def main():
     )
     with tempfile.TemporaryDirectory() as folder:
         workloads = Workloads(arguments.thumos, Path(folder), arguments.scale)
-        for step in STEPS:
-            if is_wanted(step.title):
-                time_step(step, workloads, checkouts)
-        for step in STEPS[:2]:
-            if is_wanted(step.title.replace("step", "prediction")):
-                time_prediction(step, workloads, checkouts)
-        if is_wanted("Scoring"):
-            time_scoring(workloads, checkouts)
+        rows = {step.title: partial(time_step, step) for step in STEPS}
+        rows |= {
+            step.title.replace("step", "prediction"): partial(time_prediction, step) for step in STEPS[:2]
+        }
+        faults = []
+        for title in filter(is_wanted, rows := rows | {"Scoring": time_scoring}):
+            try:
+                rows[title](workloads, checkouts)
+            except SystemExit as fault:  # A checkout that does not run here need not cost the other rows.
+                faults.append(f"{title}: {fault}")
+                print(faults[-1], file=sys.stderr, flush=True)
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

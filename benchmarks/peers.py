@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import torch
 from timing import cores, mean_seconds
@@ -151,7 +152,8 @@ def scoring(checkout, detections, truth):
             strict=True,
         )
     )
-    return mean_seconds(evaluator.evaluate, [columns], untimed=0)
+    with joblib.parallel_config("multiprocessing"):  # Forked workers have `np.float` too.
+        return mean_seconds(evaluator.evaluate, [columns], untimed=0)
 
 
 def mil_step(checkout, recipe, data, precision, untimed, timed, proposals=None):
@@ -192,6 +194,7 @@ def mil_step(checkout, recipe, data, precision, untimed, timed, proposals=None):
 
     def step(batch):
         features, labels, bounds = batch
+        labels, bounds = labels.to(DEVICE), bounds and [own.to(DEVICE) for own in bounds]
         optimiser.zero_grad()
         with autocast(precision):
             if proposals:

@@ -14,8 +14,34 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`rows` is [..., inputs]. On AMD's CPUs oneDNN is faster in fp32, and only convolutions reach it."""
     if rows.dtype != torch.float32 or not rows.is_cpu or rows.numel() * len(weight) < MIN_ONEDNN_PRODUCTS:
         return functional.linear(rows, weight, bias)
-    image = functional.conv2d(as_image(rows.reshape(1, -1, rows.shape[-1])), as_image(weight[:, None]), bias)
-    return image.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
+    return convolution(rows.reshape(1, -1, rows.shape[-1]), weight[:, None], bias).reshape(
+        *rows.shape[:-1], -1
+    )
+
+
+def convolution(
+    sequences: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0
+) -> Tensor:
+    """Over [count, length, inputs]. `weight` is [outputs, kernel, inputs], or [channels, kernel, 1]."""
+    if sequences.is_cuda:
+        return unfolded_convolution(sequences, weight, bias, stride, padding)
+    groups = sequences.shape[2] // weight.shape[2]
+    image = functional.conv2d(
+        as_image(sequences), as_image(weight), bias, (1, stride), (0, padding), groups=groups
+    )
+    return image.permute(0, 2, 3, 1).squeeze(1)
+
+
+def unfolded_convolution(
+    sequences: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
+) -> Tensor:
+    """cuDNN would spend seconds on planning for each new length."""
+    padded = functional.pad(sequences, (0, 0, padding, padding)) if padding else sequences
+    windows = padded.unfold(1, weight.shape[1], stride).mT  # [count, length, kernel, inputs]
+    if weight.shape[2] == sequences.shape[2]:
+        return functional.linear(windows.flatten(2).contiguous(), weight.flatten(1), bias)
+    sums = (windows * weight.squeeze(2).T).sum(2)
+    return sums if bias is None else sums + bias
 
 
 class Linear(nn.Linear):

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from actspan.models.layers import as_image, uniform_weight
+from actspan.models.layers import as_image, convolution, uniform_weight
 from actspan.models.rows import BLOCK_ROWS
 from actspan.models.supervised.layout import Band, Spacing
 
@@ -32,14 +33,12 @@ def spread(rows: Tensor, spacing: Spacing, right_edge: Tensor | None = None) -> 
 
 def convolve(slots: Tensor, spacing: Spacing, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`weight` is [outputs, 3, inputs], or [channels, 3, 1] for a depthwise convolution."""
-    image = functional.conv2d(
-        as_image(slots[None]),
-        as_image(weight.to(slots.dtype)),
-        None if bias is None else bias.to(slots.dtype),
-        stride=(1, spacing.stride),
-        groups=slots.shape[1] // weight.shape[2],
+    bias = None if bias is None else bias.to(slots.dtype)
+    return (
+        convolution(slots[None], weight.to(slots.dtype), bias, spacing.stride)
+        .squeeze(0)
+        .index_select(0, spacing.outputs)
     )
-    return _as_rows(image, spacing)
 
 
 def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor:
@@ -47,7 +46,8 @@ def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor
         spacing.left_slots if sees_zero_at_right else torch.cat([spacing.left_slots, spacing.right_slots])
     )
     slots = spread(rows, spacing).index_fill_(0, unseen, -torch.inf)
-    return _as_rows(functional.max_pool2d(as_image(slots[None]), (1, 3), (1, spacing.stride)), spacing)
+    image = functional.max_pool2d(as_image(slots[None]), (1, 3), (1, spacing.stride))
+    return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs)
 
 
 def banded_attention(queries: Tensor, keys: Tensor, values: Tensor, band: Band, heads: int) -> Tensor:
@@ -67,14 +67,12 @@ def banded_attention(queries: Tensor, keys: Tensor, values: Tensor, band: Band, 
 
 
 def fused_attention(queries: Tensor, keys: Tensor, values: Tensor, hidden: Tensor) -> Tensor:
-    return functional.scaled_dot_product_attention(queries, keys, values, ~hidden)
+    # cuDNN's kernel, the default on recent GPUs, is compiled anew for each shape.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return functional.scaled_dot_product_attention(queries, keys, values, ~hidden)
 
 
 def plain_attention(queries: Tensor, keys: Tensor, values: Tensor, hidden: Tensor) -> Tensor:
     """On blocks this small, it beats the CPU's fused kernel fourfold."""
     scores = queries @ keys.mT * queries.shape[-1] ** -0.5
     return scores.masked_fill(hidden, -torch.inf).softmax(-1) @ values
-
-
-def _as_rows(image: Tensor, spacing: Spacing) -> Tensor:
-    return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from actspan.models.layers import as_image, linear, standardiser
+from actspan.models.layers import convolution, linear, standardiser
 from actspan.models.weak.config import SmilModelConfig
 from actspan.models.weak.mil import dropout
 
@@ -49,8 +49,7 @@ class Temporal(nn.Module):
         weight, bias = self.weight.to(values.dtype), self.bias.to(values.dtype)
         if weight.shape[1] == 1:
             return linear(values, weight.squeeze(1), bias)
-        image = functional.conv2d(as_image(values), as_image(weight), bias, padding=(0, weight.shape[1] // 2))
-        return image.permute(0, 2, 3, 1).squeeze(1)
+        return convolution(values, weight, bias, padding=weight.shape[1] // 2)
 
 
 class AttentionUnit(nn.Module):
