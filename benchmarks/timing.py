@@ -39,7 +39,7 @@ def command(*arguments, **options):
 def called(function, **arguments):
     """A module-level function that returns the seconds that it has measured itself."""
     with tempfile.NamedTemporaryFile() as result:
-        module = Path(function.__code__.co_filename).stem
+        module = Path(sys.modules[function.__module__].__file__).stem
         job = json.dumps([module, function.__name__, arguments, result.name], default=str)
         gib = whole(sys.executable, __file__, job).gib
         return Measured(json.loads(result.read()), gib)

@@ -241,5 +241,5 @@ def test_petal_beats_actionformer_in_the_demo(tmp_path):
     assert petal > max(90, actionformer + 15)
     assert printed.splitlines()[-1].strip() == str(tmp_path / "actspan-demo/petal/report.html")
     assert all(text in printed for text in (f"{actionformer:.2f}", f"{petal:.2f}", "synthetic"))
-    client = MlflowClient(printed.split("mlflow ui --backend-store-uri ")[1].strip())
+    client = MlflowClient(printed.split("mlflow ui --backend-store-uri ")[1].splitlines()[0])
     assert len(client.search_runs([client.get_experiment_by_name("actspan").experiment_id])) == 2

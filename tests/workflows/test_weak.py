@@ -83,8 +83,9 @@ def test_a_finished_stage_is_skipped(trained, packed, tmp_path, capfd):
     assert losses(out) == pytest.approx(losses(trained[0]), rel=1e-5)
 
 
-def test_no_weak_stage_reads_a_training_segment(tmp_path, capfd):
+def test_no_weak_stage_reads_a_training_segment(tmp_path, capfd, monkeypatch):
     """With no validation subset, some training videos are held out. Theirs must go unread too."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # Only the CPU repeats a run to the byte.
     inputs = make_inputs(tmp_path / "inputs")
     training = [entry for entry in inputs.database.values() if entry["subset"] != "test"]
     for entry in training:
