@@ -13,9 +13,12 @@ import numpy as np
 import pytest
 
 import actspan
+from actspan.datasets.dataset import Dataset
 from actspan.documents import read_document
 from actspan.evaluation.detection_files import read_detections, write_detections
 from actspan.tuning.ledger import Ledger
+from actspan.workflows.recipe_files import requested_keys
+from actspan.workflows.train import plan_job
 from tests.making import losses, make_inputs
 
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
@@ -49,6 +52,7 @@ def test_stored_models_and_shards_give_the_same_detections(version, recipe):
 def test_stored_runs_resume(version, recipe, tmp_path, capfd):
     out = shutil.copytree(version / recipe, tmp_path / "run")
     shutil.rmtree(out / "model")
+    assert plan_job(requested_keys(recipe, RUNS[recipe]), Dataset(version / "data"), str(out), None)
     actspan.train(out / "recipe.yaml", version / "data", out)
     assert "Resuming after step 3 of 6" in capfd.readouterr().err
     np.testing.assert_allclose(losses(out), losses(version / recipe), rtol=1e-3)

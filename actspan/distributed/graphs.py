@@ -45,7 +45,9 @@ class Graphed(nn.Module):
     def _record(self, inputs: Any, dtype: torch.dtype) -> "_Recording":
         inputs = with_each_tensor(inputs, torch.clone)
         # The same memory, without DeepSpeed's hooks.
-        weights = {name: nn.Parameter(weight.detach()) for name, weight in self.network.named_parameters()}
+        weights: dict[str, Tensor] = {
+            name: nn.Parameter(weight.detach()) for name, weight in self.network.named_parameters()
+        }
 
         def forward() -> Any:
             return torch.func.functional_call(self.network, weights, (inputs, dtype))

@@ -2,4 +2,5 @@
 method: actionformer
 model:
   standardise: true
+  revive_offsets: true
 decode: {sigma: 0.3, voting_tiou: 0.5}

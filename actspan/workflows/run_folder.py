@@ -55,6 +55,7 @@ def resumed_recipe(out: str, requested: Keys, fingerprint: str) -> Recipe | None
         f"{key} was {stored[key]}, and is now {requested.get(key, 'unset')}"
         for key in sorted(keys)
         if not key.endswith(FREE_KEYS)
+        and key in record.resolved  # A run goes on without the keys that came after it.
         and asked[key] not in (stored[key], record.requested.get(key, stored[key]))
     ]
     if record.data_fingerprint != fingerprint:

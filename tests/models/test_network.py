@@ -199,3 +199,18 @@ def test_batches_for_cuda_graphs_have_one_shape_and_the_usual_gradients(kind):
         torch.testing.assert_close(*results, atol=1e-5, rtol=1e-3)
         shapes.add(with_each_tensor(batch.inputs, lambda tensor: tensor.shape))
     assert len(shapes) == 1
+
+
+def test_an_edge_that_is_negative_everywhere_still_learns():
+    method = small_method(revive_offsets=True)
+    assert requested_keys("petal-weak")["model.revive_offsets"]
+    network, batch = (
+        method.build_network(),
+        method.training_batch(draws([random_sample(np.random.default_rng(0), 50)])),
+    )
+    bias = network.detector.regressor.output.bias
+    bias.data[1] = -100
+    outputs = network(batch.inputs)
+    method.build_objective()(outputs, batch.targets)["regression"].backward()
+    assert (outputs.offsets[:, 1] == 0).all()
+    assert bias.grad[1] < 0

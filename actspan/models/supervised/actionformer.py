@@ -161,7 +161,11 @@ class ActionFormer(nn.Module):
         edges = torch.stack([neck.get_parameter("bias") for neck in self.necks]) if self.padded else None
         logits = self.classifier(rows, pyramid.classified, edges)
         scales = self.level_scales.index_select(0, pyramid.regressed.point_levels)
-        return PointOutputs(logits, (self.regressor(rows, pyramid.regressed, edges) * scales[:, None]).relu())
+        offsets = self.regressor(rows, pyramid.regressed, edges) * scales[:, None]
+        if self.config.revive_offsets:
+            # Behind a plain ReLU, an edge that goes negative everywhere gets no gradient, and never returns.
+            return PointOutputs(logits, offsets - offsets.detach().clamp(max=0))
+        return PointOutputs(logits, offsets.relu())
 
 
 def block_count(config: ModelConfig) -> int:

@@ -17,6 +17,7 @@ class ModelConfig(Strict):
     head_convolutions: Annotated[int, Field(ge=1, le=16)] = 3
     drop_path: Fraction = 0.1
     standardise: bool = False
+    revive_offsets: bool = False
     resize_to: Annotated[int, Field(ge=1, le=16_384)] | None = None
     position_encoding: bool = False
     class_agnostic: bool = False
