@@ -1,12 +1,13 @@
 """Checkpoints: whole tensors in one safetensors file, which counts once its marker exists."""
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from pydantic import ValidationError
 from safetensors import torch as safetensors
@@ -81,7 +82,9 @@ def save(folder: str, checkpoint: Checkpoint) -> None:
     }
     location = _location(folder, checkpoint.step)
     with tempfile.TemporaryDirectory() as scratch:  # Serialising in memory would hold two more copies.
-        safetensors.save_file(tensors, file := Path(scratch, STATE))
+        safetensors.save_file(tensors, Path(scratch, STATE))
+        descriptor = os.open(Path(scratch, STATE), os.O_RDONLY)
+    with open(descriptor, "rb") as file:  # Its folder has gone, so a kill leaves nothing behind.
         storage.write(storage.join(location, STATE), _chunks(file))
         crc32 = checksum(_chunks(file))
     marker = Marker(
@@ -115,9 +118,9 @@ def load_latest(folder: str, says_so: bool) -> Checkpoint | None:
     return None
 
 
-def _chunks(file: Path) -> Iterator[bytes]:
-    with file.open("rb") as opened:
-        yield from iter(lambda: opened.read(CHUNK_BYTES), b"")
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 class _DamagedError(Exception):

@@ -16,7 +16,7 @@ MAX_CELLS = 8
 
 
 def score_plots(ledger: Ledger) -> bytes:
-    """A PNG. Trials that were stopped early are drawn hollow, at their last rung's score."""
+    """A PNG. Scores compare only within a rung, so each rung has its colour."""
     trials = [trial for trial in ledger.trials if trial.status in ("finished", "stopped")]
     keys = [key for key in ledger.space.axes if len({trial.keys[key] for trial in trials}) > 1] or list(
         ledger.space.axes
@@ -26,8 +26,8 @@ def score_plots(ledger: Ledger) -> bytes:
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure((PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows), layout="constrained")
         for place, key in enumerate(keys):
-            _scatter(figure.add_subplot(rows, columns, place + 1), key, ledger.space.axes[key], trials)
-        figure.axes[0].legend()
+            _scatter(figure.add_subplot(rows, columns, place + 1), key, ledger, trials)
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
         if len(keys) == 2:
             _heat_map(figure.add_subplot(rows, columns, panels), keys, ledger, trials)
         content = io.BytesIO()
@@ -35,18 +35,25 @@ def score_plots(ledger: Ledger) -> bytes:
     return content.getvalue()
 
 
-def _scatter(panel: Axes, key: str, axis: Range | list[Any], trials: list[Trial]) -> None:
+def _scatter(panel: Axes, key: str, ledger: Ledger, trials: list[Trial]) -> None:
+    axis = ledger.space.axes[key]
+
     def position(value: Any) -> float:
         if isinstance(axis, list):
             return axis.index(value)
         return float(np.log10(value)) if axis.log else value
 
-    for status, fill in (("stopped", "none"), ("finished", "C0")):
-        if own := [trial for trial in trials if trial.status == status]:
-            positions = [position(trial.keys[key]) for trial in own]
-            panel.scatter(
-                positions, [trial.score or 0 for trial in own], facecolors=fill, edgecolors="C0", label=status
-            )
+    series = {
+        f"after {share:.0%}": [
+            (trial, trial.rung_scores[rung]) for trial in trials if len(trial.rung_scores) > rung
+        ]
+        for rung, share in enumerate(ledger.rung_shares)
+    }
+    series["at the end"] = [(trial, trial.score or 0) for trial in trials if trial.status == "finished"]
+    for label, scored in series.items():
+        panel.scatter(
+            [position(trial.keys[key]) for trial, _ in scored], [score for _, score in scored], label=label
+        )
     ticks, labels = _cells(axis, 5)
     panel.set_xticks(list(map(position, ticks)), labels)
     panel.set(xlabel=key, ylabel="validation mAP")

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import actspan
@@ -109,6 +110,29 @@ def test_videomaes_tokens_are_ordered_by_time_then_row_then_column(tmp_path, fra
         )
     assert maps.shape == (2, 4, 4, 16)
     assert ((maps[1] - maps[0]).abs().amax(-1) > 1e-6).nonzero().tolist() == [[1, 3]]
+
+
+@pytest.mark.parametrize("kind", ["CLIP", "ResNet"])
+def test_other_image_encoders_give_maps_in_the_frames_own_layout(tmp_path, kind):
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 0, "num_attention_heads": 2}
+    config = {
+        "CLIP": transformers.CLIPConfig(
+            text_config=small, vision_config=small | {"image_size": 64, "patch_size": 16}
+        ),
+        "ResNet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1]),
+    }[kind]
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    transformers.CLIPImageProcessor(crop_size={"height": 64, "width": 64}).save_pretrained(tmp_path)
+    pictures = np.zeros((2, 1, 64, 64, 3), np.uint8)
+    pictures[1, 0, :16, 48:] = 255
+    with torch.no_grad():
+        maps = load_encoder(str(tmp_path), torch.device("cpu"), torch.float32).map_maker()(
+            [[0], [1]], pictures
+        )
+    change = (maps[1] - maps[0]).abs().sum(-1)
+    row, column = divmod(int(change.argmax()), len(change))
+    assert (4 * row // len(change), 4 * column // len(change), maps.shape[-1]) == (0, 3, 16)
 
 
 def test_flow_shows_direction_and_speed_whatever_the_rate():
