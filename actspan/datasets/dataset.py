@@ -57,6 +57,11 @@ class Manifest(Versioned):
     sources: str | None = None  # a digest of the video files and boxes that `extract` read
 
 
+def parquet_file(content: bytes) -> parquet.ParquetFile:
+    """Read it without threads: one of Arrow's that frees our bytes while Python exits aborts the process."""
+    return parquet.ParquetFile(pa.BufferReader(content), pre_buffer=False)
+
+
 def hash_of(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
@@ -79,7 +84,7 @@ class Dataset:
             raise ActspanError(
                 f"{storage.join(location, INDEX)} fails its checksum. Restore it, or pack again."
             )
-        self.index = parquet.read_table(pa.BufferReader(content), use_threads=False).combine_chunks()
+        self.index = parquet_file(content).read(use_threads=False).combine_chunks()
         self._shard_names = list(self.manifest.shards)
 
     def __len__(self) -> int:

@@ -67,7 +67,7 @@ class Folder(Generic[File]):
         return None
 
     def find_all(self, videos: list[str], kind: str, skip_missing: bool) -> dict[str, File]:
-        found = {video: file for video in videos if (file := self.find(video))}
+        found = {video: file for video in videos if (file := self.find(video)) is not None}
         require_present(videos, list(found), self.videos, f"{self.location} has no {kind}", skip_missing)
         return found
 

@@ -18,7 +18,15 @@ from zlib_ng import zlib_ng
 from actspan import storage
 from actspan.console import note, progress
 from actspan.datasets.annotations import Annotations, Video
-from actspan.datasets.dataset import INDEX, INDEX_SCHEMA, MANIFEST, PENDING_MANIFEST, Manifest, hash_of
+from actspan.datasets.dataset import (
+    INDEX,
+    INDEX_SCHEMA,
+    MANIFEST,
+    PENDING_MANIFEST,
+    Manifest,
+    hash_of,
+    parquet_file,
+)
 from actspan.datasets.shards import END_OF_ARCHIVE, checksum, encode_sample
 from actspan.datasets.stream import ordered_map
 from actspan.documents import read_document, write_document
@@ -190,9 +198,7 @@ def _require_same(stored: Manifest, planned: Manifest, entries: list[dict[str, A
     if not difference and stored.fingerprint != planned.fingerprint:
         difference = "features or annotations differ"
         if storage.exists(storage.join(out, INDEX)):
-            index = parquet.read_table(
-                pa.BufferReader(storage.read(storage.join(out, INDEX))), columns=["crc32"]
-            )
+            index = parquet_file(storage.read(storage.join(out, INDEX))).read(["crc32"], use_threads=False)
             videos = [
                 new["id"]
                 for new, old in zip(entries, index["crc32"].to_pylist(), strict=True)

@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 
 from actspan import storage
 from actspan.datasets.annotations import Name, Span
+from actspan.datasets.dataset import parquet_file
 from actspan.documents import read_json, validated
 from actspan.errors import ActspanError
 from actspan.evaluation.detections import Detections, plain, stacked
@@ -134,10 +135,10 @@ def _parquet_bytes(detections: Detections) -> bytes:
 
 def _read_parquet(location: Location) -> Detections:
     try:
-        file = parquet.ParquetFile(pa.BufferReader(storage.read(location)))
+        file = parquet_file(storage.read(location))
         if file.metadata.num_rows > MAX_PARQUET_ROWS:
             raise ActspanError(f"{location} has over {MAX_PARQUET_ROWS:,} detections. Split it.")
-        table = file.read().select(COLUMNS)
+        table = file.read(use_threads=False).select(COLUMNS)
         videos, labels = (
             table[name].cast(pa.string()).combine_chunks().dictionary_encode() for name in ("video", "label")
         )

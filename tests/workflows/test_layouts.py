@@ -127,7 +127,7 @@ def test_hdf5_and_pt(pack, tmp_path, form, request):
 
 def test_packed_data_takes_new_labels_and_wrong_units_show_against_its_features(packed, tmp_path):
     table = tmp_path / "new.csv"
-    table.write_text("video,start,end,label\nv.02,1,2,wave\nv.03.mp4,3,4,wave\n")
+    table.write_text("video,start,end,label\nv.00,0,1,wave\nv.03.mp4,3,4,wave\n")
     run("pack", table, "--features", packed, "--out", tmp_path / "data")
     before, after = Dataset(packed), Dataset(tmp_path / "data")
     assert (after.manifest.classes, after.read(1).segments.bounds.tolist()) == (["wave"], [[3, 4]])
