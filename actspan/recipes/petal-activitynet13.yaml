@@ -1,5 +1,5 @@
 # PETAL's published settings. docs/methods.md gives the choices where its paper is silent or departs.
 base: actionformer-activitynet13
 method: petal
-model: {subjects: 6, subject_depth: 8, subject_width: null, head_convolutions: 4}
+model: {subjects: 6, subject_depth: 8, subject_width: null, subject_dropout: 0, head_convolutions: 4}
 loss: {regression: giou}

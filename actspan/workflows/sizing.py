@@ -57,6 +57,7 @@ class _Sizer:
             plenty = snippets.sum() >= 100_000
             self.choose("model.subject_depth", 8 if plenty else 2)
             if not plenty:
+                self.choose("model.subject_dropout", 0.5)
                 self.choose(
                     "model.subject_width",
                     _within(self.features.streams[self.features.subject_stream], 64, 128),

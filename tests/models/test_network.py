@@ -185,7 +185,11 @@ def test_the_forms_that_depend_on_the_hardware_agree():
 
 @pytest.mark.parametrize("kind", ["petal", "actionformer"])
 def test_batches_for_cuda_graphs_have_one_shape_and_the_usual_gradients(kind):
-    method, random, shapes = small_method(kind, levels=4), np.random.default_rng(0), set()
+    method, random, shapes = (
+        small_method(kind, levels=4, subject_dropout=0.5),
+        np.random.default_rng(0),
+        set(),
+    )
     network, objective = method.build_network(), method.build_objective()
     for block in network.detector.blocks:
         block.branch_scales.data.fill_(1)

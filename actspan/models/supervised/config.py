@@ -23,6 +23,7 @@ class ModelConfig(Strict):
     class_agnostic: bool = False
     subjects: Annotated[int, Field(ge=1, le=MAX_SUBJECTS)] = 6
     subject_depth: Annotated[int, Field(ge=1, le=64)] = 8
+    subject_dropout: Fraction = 0.0
     subject_width: PositiveInt | None = None  # None: the features' own
 
     @model_validator(mode="after")

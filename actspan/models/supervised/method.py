@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from actspan.models.method import Draw, Method, TrainingBatch, device_of, require_finite, to_device
-from actspan.models.rows import joined, steady_rows
+from actspan.models.rows import joined, steady_rows, with_filler
 from actspan.models.supervised import layout
 from actspan.models.supervised.actionformer import block_count, receptive_reach
 from actspan.models.supervised.clips import Clip, clip_of, model_timeline
 from actspan.models.supervised.config import SupervisedConfig
 from actspan.models.supervised.decode import decode_video
 from actspan.models.supervised.losses import DetectionLoss
-from actspan.models.supervised.network import Inputs, Localizer
+from actspan.models.supervised.network import ChannelDropout, Inputs, Localizer
 from actspan.models.supervised.subject_attention import subject_rows
 from actspan.models.supervised.targets import assign_targets
 from actspan.temporal.sample import FeatureSpec, Sample
@@ -61,11 +61,18 @@ class Supervised(Method):
         targets = assign_targets([clip.segments for clip in clips], level_lengths, self.classes, uncertain)
         inputs = self._inputs(clips, targets.positives.numpy())
         if model.drop_path:
-            survival = np.ones((block_count(model), 2, len(clips) + 1), np.float32)
-            for video, draw in enumerate(draws):
-                survives = draw.random.random(survival.shape[:2]) >= model.drop_path
-                survival[..., video] = survives / (1 - model.drop_path)
-            inputs = inputs._replace(survival=torch.from_numpy(survival))
+            inputs = inputs._replace(
+                survival=_factors(draws, model.drop_path, block_count(model), 2).movedim(0, -1)
+            )
+        if model.subject_dropout and inputs.subjects:
+            rows, width = inputs.subjects.tokens.shape
+            tokens = [clip.snippets + len(clip.subjects.tokens) for clip in clips if clip.subjects]
+            videos = with_filler(
+                np.repeat(np.arange(len(clips)), np.array(tokens, np.int64)), len(clips), rows
+            )
+            inputs = inputs._replace(
+                dropout=ChannelDropout(_factors(draws, model.subject_dropout, width), videos)
+            )
         return TrainingBatch(inputs, targets, torch.tensor([len(targets.positives)]), int(lengths.sum()))
 
     def prediction_inputs(self, samples: Sequence[Sample]) -> Inputs:
@@ -140,3 +147,9 @@ class Supervised(Method):
             )
         pyramid = layout.pyramid(lengths, self.config.model, regressed_points, capacity)
         return Inputs(tuple(streams), subjects, pyramid, survival=None)
+
+
+def _factors(draws: Sequence[Draw], rate: float, *shape: int) -> torch.Tensor:
+    """[videos + 1, *shape]: zero for what each video drops, and one for the filler."""
+    factors = [(draw.random.random(shape) >= rate) / (1 - rate) for draw in draws]
+    return torch.from_numpy(np.array([*factors, np.ones(shape)], np.float32))

@@ -14,11 +14,19 @@ from actspan.models.supervised.subject_attention import SubjectAttention, Subjec
 from actspan.temporal.sample import FeatureSpec, Sample
 
 
+class ChannelDropout(NamedTuple):
+    """Each video loses some channels throughout, so that none can stand for a room or a person."""
+
+    factors: Tensor  # [videos + 1, width]
+    videos: Tensor  # [token rows]; filler has the last index
+
+
 class Inputs(NamedTuple):
     streams: tuple[Tensor, ...]  # each [rows, width]; for PETAL, all but the subjects' stream
     subjects: SubjectRows | None
     pyramid: Pyramid
     survival: Tensor | None  # [blocks, 2, videos + 1]: drop path's factors, in training
+    dropout: ChannelDropout | None = None  # of the subjects' stream, in training
 
 
 class Localizer(nn.Module):
@@ -50,7 +58,9 @@ class Localizer(nn.Module):
             scaled(rows).to(dtype) for scaled, rows in zip(self.standardisers, inputs.streams, strict=True)
         ]
         if inputs.subjects is not None:
-            subjects = inputs.subjects._replace(tokens=self.token_standardiser(inputs.subjects.tokens))
-            parts.append(self.subject_attention(subjects, dtype))
+            tokens = self.token_standardiser(inputs.subjects.tokens)
+            if inputs.dropout is not None:
+                tokens = tokens * inputs.dropout.factors.index_select(0, inputs.dropout.videos)
+            parts.append(self.subject_attention(inputs.subjects._replace(tokens=tokens), dtype))
         features = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         return self.detector(features, inputs.pyramid, inputs.survival)
