@@ -13,6 +13,7 @@ MIN_STEPS, PASSES = 700, 35
 STUDENT_MIN_STEPS, STUDENT_PASSES = 500, 10  # Any longer, and it learns its teacher's mistakes.
 BATCH_SNIPPETS = 1024
 MAX_CROP_SNIPPETS = 2304
+REDUNDANT_FROM_CHANNELS = 256  # Among fewer, one channel may be all that shows an action.
 BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
 
 MIL_BATCH, MIL_BASE_LR = 10, 1e-3
@@ -57,11 +58,10 @@ class _Sizer:
             plenty = snippets.sum() >= 100_000
             self.choose("model.subject_depth", 8 if plenty else 2)
             if not plenty:
-                self.choose("model.subject_dropout", 0.5)
-                self.choose(
-                    "model.subject_width",
-                    _within(self.features.streams[self.features.subject_stream], 64, 128),
-                )
+                channels = self.features.streams[self.features.subject_stream]
+                self.choose("model.subject_width", _within(channels, 64, 128))
+                if channels >= REDUNDANT_FROM_CHANNELS:
+                    self.choose("model.subject_dropout", 0.5)
 
         clip_snippets = np.minimum(snippets, crop).mean()
         usual_batch = min(len(snippets), _within(_power_of_two(BATCH_SNIPPETS / clip_snippets), 2, 16))

@@ -125,7 +125,7 @@ def test_other_image_encoders_give_maps_in_the_frames_own_layout(tmp_path, kind)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
     transformers.CLIPImageProcessor(crop_size={"height": 64, "width": 64}).save_pretrained(tmp_path)
     pictures = np.zeros((2, 1, 64, 64, 3), np.uint8)
-    pictures[1, 0, :16, 48:] = 255
+    pictures[1, 0, 2:8, 54:60] = 255
     with torch.no_grad():
         maps = load_encoder(str(tmp_path), torch.device("cpu"), torch.float32).map_maker()(
             [[0], [1]], pictures
