@@ -144,6 +144,9 @@ def test_inspect_names_likely_trouble(inputs, tmp_path):
         (inputs.folder / stream / f"copy.{suffix}").write_bytes(
             (inputs.folder / stream / f"v.02.{suffix}").read_bytes()
         )
+    boxes = (inputs.folder / "boxes.csv").read_text()
+    copied = [line.replace("v.02", "copy") for line in boxes.splitlines(keepends=True) if "v.02" in line]
+    (inputs.folder / "boxes.csv").write_text(boxes + "".join(copied))
     brief = [{"label": "blink", "segment": [1, 1.1]}]
     inputs.database["copy"] = inputs.database["v.02"] | {"subset": "test", "annotations": brief}
     summary = inputs.pack(tmp_path / "data")
