@@ -18,6 +18,7 @@ SILENT_SECONDS = 10.0
 
 _LASTING_KINDS = (ActspanError, FileNotFoundError, FileExistsError, PermissionError, ValueError, ImportError)
 _LASTING_ERRNOS = (errno.EINVAL, errno.ENOSYS, errno.ENOSPC, errno.EDQUOT, errno.EISDIR, errno.ENOTDIR)
+_REPLY_ERRNOS = (errno.EREMOTEIO, errno.EBUSY)  # s3fs's for 500 and 503, which are answers too
 # By name, since importing botocore for a local run would cost a third of a second.
 _LASTING_NAMES = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError")
 
@@ -36,6 +37,8 @@ def retried(operation: Callable[[], Result], store: str) -> Result:
             result = operation()
         except Exception as error:
             failing_seconds = time.monotonic() - started
+            if getattr(error, "errno", None) in _REPLY_ERRNOS:
+                _answered.add(store)
             if _lasts(error) or failing_seconds > _patience_seconds(store):
                 raise
             if min(failing_seconds, time.monotonic() - _noted_at.get(store, started)) > SILENT_SECONDS:

@@ -92,12 +92,12 @@ def with_a_million_videos(data):
 
 
 def from_s3(workloads, folder):
-    everything = write(folder / "all", workloads.thumos_videos("validation", 200), I3D, {"features": 2048})
+    everything = write(folder / "all", workloads.thumos_videos("validation", 100), I3D, {"features": 2048})
     with S3Server(folder) as server, Relay(server.ports[0], DELAY_SECONDS) as relay:
-        for file in everything.iterdir():
-            server.client().upload_file(file, BUCKET, f"data/{file.name}")
         os.environ.update(server.environment, AWS_ENDPOINT_URL=relay.url)
         data = f"s3://{BUCKET}/data"
+        for file in everything.iterdir():
+            storage.write(f"{data}/{file.name}", file.read_bytes())
         training(RECIPE, data, folder / "streamed", 0, 60, {})
         steps = list(read_history(str(folder / "streamed")))
         waited = sum(step["data_seconds"] for step in steps) / sum(step["seconds"] for step in steps)

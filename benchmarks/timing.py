@@ -12,6 +12,14 @@ from pathlib import Path
 
 import psutil
 
+# A process inherits its parent's peak memory, so a small one stands between.
+WATCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=2, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
+"""
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -22,14 +30,11 @@ class Measured:
 def whole(*command, **options):
     """From start to exit."""
     with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), **{"stdout": log, "stderr": log} | options)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        if status:
+        watcher = sys.executable, "-S", "-c", WATCHER, *map(str, command)
+        if (result := subprocess.run(watcher, stdout=subprocess.PIPE, stderr=log, **options)).returncode:
             log.seek(0)
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read().decode()[-3000:]}")
-    return Measured(seconds, usage.ru_maxrss / 2**20)
+            sys.exit(f"{' '.join(watcher[4:])} failed:\n{log.read().decode()[-3000:]}")
+    return Measured(*map(float, result.stdout.split()))
 
 
 def command(*arguments, **options):

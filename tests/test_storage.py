@@ -1,8 +1,9 @@
+import errno
 import os
 
 import pytest
 
-from actspan import storage
+from actspan import retries, storage
 from actspan.errors import ActspanError
 from tests.making import run
 
@@ -24,6 +25,24 @@ def test_a_failed_write_leaves_the_old_file(folder, size):
     assert storage.sizes(folder) == {"file": 3}
     storage.write(f"{folder}/file", [bytes(size), memoryview(b"new")])
     assert storage.read_range(f"{folder}/file", size - 1, 3) == b"\0ne"
+
+
+def test_a_store_that_replies_500_is_not_taken_for_a_mistyped_one(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_CONTACT_SECONDS", -1)
+
+    def failing_once(error):
+        errors = [error]
+
+        def operation():
+            if errors:
+                raise errors.pop()
+            return "done"
+
+        return operation
+
+    assert retries.retried(failing_once(OSError(errno.EREMOTEIO, "internal error")), "s3://warming") == "done"
+    with pytest.raises(ConnectionRefusedError):
+        retries.retried(failing_once(ConnectionRefusedError()), "s3://mistyped")
 
 
 def test_names_are_not_patterns(folder):

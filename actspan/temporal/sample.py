@@ -12,6 +12,8 @@ from actspan.temporal.timeline import Timeline, Timing
 MAX_SUBJECTS = 8
 DEFAULT_STREAM = "features"
 
+Overlaps = tuple[np.ndarray, np.ndarray]  # proposals that overlap, [2, pairs], and their tIoUs, [pairs]
+
 
 @dataclass(frozen=True)
 class Subjects:
@@ -36,10 +38,12 @@ class PooledProposals:
     bounds: np.ndarray  # [proposals, 2] in snippets, repeats included
     distinct: np.ndarray  # [proposals]: each one's row in `regions`
     regions: dict[str, np.ndarray]  # by stream, [distinct, 3 * width]: left, inner and right
+    overlaps: Overlaps | None = None
 
     @property
     def size_bytes(self) -> int:
-        return sum(array.nbytes for array in (self.bounds, self.distinct, *self.regions.values()))
+        arrays = self.bounds, self.distinct, *self.regions.values(), *(self.overlaps or ())
+        return sum(array.nbytes for array in arrays)
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,7 @@ class Extractor:
         """Features are rounded to float16, as they are stored."""
         slider, find_subjects = Slider(self._window), self._subject_finder(boxes)
         makers = {stream: self.encoder.map_maker() for stream in (RGB, FLOW)[: 1 + self.flow]}
-        rows: dict[str, list[np.ndarray]] = {stream: [] for stream in makers}
-        people: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        rows, people = {stream: _Rows() for stream in makers}, [_Rows() for _ in range(3)]
         with storage.on_disk(file) as path:
             for batch in run_ahead(self._batches(slider.slide(showings(path, self.timing.fps or 0)))):
                 frames = [snippet.frames for snippet in batch]
@@ -71,12 +70,13 @@ class Extractor:
                 counts, corners = find_subjects(batch)
                 scenes, tokens = pool_maps(maps.cpu().numpy(), counts, corners)
                 rows[RGB].append(_stored(scenes))
-                people.append((counts, _stored(tokens), corners))
+                for kept, new in zip(people, (counts, _stored(tokens), corners), strict=True):
+                    kept.append(new)
                 show(f"{video!r:.40} at {timedelta(seconds=round(slider.duration_seconds))}")
-        streams = {stream: np.concatenate(parts) for stream, parts in rows.items()}
+        streams = {stream: own.array() for stream, own in rows.items()}
         timeline = self.timing.timeline(video, len(streams[RGB]), slider.duration_seconds, None)
         has_subjects = boxes is not None or self.detector is not None
-        subjects = Subjects(*map(np.concatenate, zip(*people, strict=True))) if has_subjects else None
+        subjects = Subjects(*map(_Rows.array, people)) if has_subjects else None
         return Sample(video, timeline, streams, subjects)
 
     @cached_property
@@ -120,6 +120,20 @@ class Extractor:
             return subjects_near(FrameBoxes(frames, np.concatenate(list(found.values()))), centres, 0)
 
         return find
+
+
+class _Rows:
+    """One growing block. Thousands of small arrays, among the frames' large ones, would split the heap."""
+
+    def __init__(self) -> None:
+        self._bytes, self._last = bytearray(), np.zeros(0)
+
+    def append(self, rows: np.ndarray) -> None:
+        self._bytes += rows.tobytes()
+        self._last = rows
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self._bytes, self._last.dtype).reshape(-1, *self._last.shape[1:])
 
 
 def _stored(features: np.ndarray) -> np.ndarray:

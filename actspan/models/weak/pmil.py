@@ -12,7 +12,7 @@ from actspan.models.method import Draw, Method, TrainingBatch, device_of, requir
 from actspan.models.rows import joined, with_filler
 from actspan.models.weak import mil
 from actspan.models.weak.config import PmilConfig
-from actspan.models.weak.pmil_losses import PmilLoss, pmil_targets
+from actspan.models.weak.pmil_losses import PmilLoss, overlaps_of, pmil_targets
 from actspan.models.weak.pmil_network import PmilInputs, PmilNetwork, branch_width
 from actspan.models.weak.pooling import pool_proposals
 from actspan.temporal.sample import FeatureSpec, PooledProposals, Sample
@@ -41,6 +41,8 @@ class Pmil(Method):
         pooled = self._pool(
             network, sample, bounds if len(bounds) else np.array([[0.0, sample.timeline.snippets]])
         )
+        if len(pooled.bounds) <= self.config.augment.max_proposals:  # Otherwise each step has others.
+            pooled = replace(pooled, overlaps=overlaps_of(pooled.bounds))
         return replace(sample, streams={}, subjects=None, proposals=pooled)
 
     def training_batch(self, draws: Sequence[Draw]) -> TrainingBatch:
@@ -59,7 +61,11 @@ class Pmil(Method):
                 mil.draw_kept(draw.random, model.dropout, mask[start : start + count])
         return TrainingBatch(
             inputs._replace(kept=tuple(map(torch.from_numpy, kept))),
-            pmil_targets([own.bounds for own in pooled], mil.label_matrix(draws, self.classes)),
+            pmil_targets(
+                [own.bounds for own in pooled],
+                mil.label_matrix(draws, self.classes),
+                [own.overlaps for own in pooled],
+            ),
             torch.tensor([len(draws)]),
             sum(draw.sample.timeline.snippets for draw in draws),
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from actspan.models.method import Objective
 from actspan.models.weak.config import PmilLossConfig
 from actspan.models.weak.mil import mil_loss, top_k
 from actspan.models.weak.pmil_network import PmilOutputs
-from actspan.temporal.segments import overlap_pairs, tiou
+from actspan.temporal.sample import Overlaps
+from actspan.temporal.segments import overlap_pairs, starts_of, tiou
 
 # exp() of a logit this far below its video's best is still above zero in float64.
 MIN_RELATIVE_LOGIT = -700.0
@@ -28,21 +30,31 @@ class PmilTargets(NamedTuple):
     true_classes: Tensor  # [videos, most labels]; a video with fewer is filled with classes that it lacks
 
 
-def pmil_targets(bounds: Sequence[np.ndarray], labels: Tensor) -> PmilTargets:
+def overlaps_of(bounds: np.ndarray) -> Overlaps:
+    same = np.zeros(len(bounds))
+    rows, columns = overlap_pairs(same, bounds, same, bounds)
+    tious = tiou(bounds[rows], bounds[columns])
+    empty = np.flatnonzero(bounds[:, 0] == bounds[:, 1])
+    pairs = np.concatenate([np.stack([rows, columns])[:, tious > 0], np.stack([empty, empty])], axis=1)
+    return pairs, np.append(tious[tious > 0], np.ones(len(empty))).astype(np.float32)
+
+
+def pmil_targets(
+    bounds: Sequence[np.ndarray], labels: Tensor, known: Sequence[Overlaps | None] = ()
+) -> PmilTargets:
+    """`known` has the videos' overlaps, where they were kept."""
     counts = list(map(len, bounds))
     videos = np.repeat(np.arange(len(bounds)), counts)
-    joined = np.concatenate([np.zeros((0, 2)), *bounds])
-    rows, columns = overlap_pairs(videos, joined, videos, joined)
-    tious = tiou(joined[rows], joined[columns])
-    empty = np.flatnonzero(joined[:, 0] == joined[:, 1])
-    pairs = np.concatenate([np.stack([rows, columns])[:, tious > 0], np.stack([empty, empty])], axis=1)
+    overlaps = [kept or overlaps_of(own) for own, kept in zip_longest(bounds, known)]
+    firsts = starts_of(np.array(counts, np.int64))
+    shifted = [pairs + first for (pairs, _), first in zip(overlaps, firsts, strict=True)]
     return PmilTargets(
         labels,
         counts,
         torch.from_numpy(videos),
         torch.from_numpy(1 / np.array(counts, np.float32)[videos]),
-        torch.from_numpy(pairs),
-        torch.from_numpy(np.append(tious[tious > 0], np.ones(len(empty))).astype(np.float32)),
+        torch.from_numpy(np.concatenate([np.zeros((2, 0), np.int64), *shifted], axis=1)),
+        torch.from_numpy(np.concatenate([np.zeros(0, np.float32), *(tious for _, tious in overlaps)])),
         labels.topk(int(labels.sum(1).numpy().max(initial=1)), dim=1).indices,
     )
 
