@@ -111,25 +111,28 @@ def from_s3(workloads, folder):
         )
 
 
+def two_ranks(workloads, folder):
+    thumos = write(folder / "sixteen", workloads.thumos_videos("validation", 16), I3D, {"features": 2048})
+    cases = (RECIPE, thumos, 2, 3), ("actionformer-activitynet13", workloads.activitynet(), 8, 24)
+    for recipe, data, *steps in cases:
+        one, two = (
+            training(
+                recipe,
+                data,
+                folder / f"{recipe}-{ranks}",
+                *steps,
+                {"train.batch_size": 16},
+                ranks,
+                OMP_NUM_THREADS="1",
+            ).seconds
+            for ranks in (1, 2)
+        )
+        print(f"{recipe}: one rank {one:.3f} s, two {two:.3f} s: {one / two / 2:.0%} efficient.", flush=True)
+
+
 def main(workloads, folder):
     from_s3(workloads, folder)
-    one, two = (
-        training(
-            "actionformer-activitynet13",
-            workloads.activitynet(),
-            folder / f"ranks-{ranks}",
-            8,
-            24,
-            {},
-            ranks,
-            OMP_NUM_THREADS="1",
-        )
-        for ranks in (1, 2)
-    )
-    print(
-        f"Batch 16: one rank {one.seconds:.3f} s, two {two.seconds:.3f} s: "
-        f"{one.seconds / two.seconds / 2:.0%} efficient."
-    )
+    two_ranks(workloads, folder)
     large = called(first_batch, data=with_a_million_videos(workloads.activitynet()))
     print(f"A million videos: the first batch after {large.seconds:.1f} s, in {large.gib:.2f} GiB.")
 

@@ -97,7 +97,9 @@ class Dataset:
         return self._take(rows, "id")["id"].to_pylist()
 
     def id_hashes(self, rows: Iterable[int]) -> np.ndarray:
-        return np.array([hash_of(video.encode()) for video in self.ids(rows)], np.uint64)
+        batches = self._take(rows, "id").to_batches(1 << 14)  # As Python's strings, all would take 100 MB.
+        videos = (video for batch in batches for video in batch["id"].to_pylist())
+        return np.fromiter((hash_of(video.encode()) for video in videos), np.uint64)
 
     @cached_property
     def feature_hashes(self) -> np.ndarray:
