@@ -13,8 +13,8 @@ import actspan
 from actspan.cli import app
 from actspan.datasets.layouts import LAYOUTS
 from actspan.datasets.readers import read_annotations
-from actspan.tuning.space import built_in_spaces, read_space
-from actspan.workflows.recipe_files import requested_keys
+from actspan.tuning.space import read_space
+from actspan.workflows.recipe_files import built_in_names, requested_keys
 from tests.filming import film, save_encoder, steady
 from tests.making import run
 
@@ -39,7 +39,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
         if name in ("train", "tune") and not given["recipe"].endswith(".yaml"):
             requested_keys(given["recipe"], dict(pair.split("=") for pair in given["overrides"] or ()))
         assert given.get("layout") in (None, *LAYOUTS)
-        assert given.get("space") in (None, *built_in_spaces())
+        assert given.get("space") in (None, *built_in_names("space"))
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists(), file

@@ -3,18 +3,16 @@
 import itertools
 import math
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any, Self
 
 from pydantic import model_validator
 
-from actspan import storage
 from actspan.documents import validated
-from actspan.errors import ActspanError, listing
+from actspan.errors import ActspanError
 from actspan.schema import Strict
 from actspan.storage import Location
 from actspan.workflows.recipe import Keys, build_recipe, known_keys, schema_of
-from actspan.workflows.recipe_files import MAX_RECIPE_BYTES, parse_yaml, place_key
+from actspan.workflows.recipe_files import place_key, read_yaml
 
 MAX_TRIALS = 10_000
 # Trials must be scored alike, on the same videos, by the same kind of model.
@@ -69,22 +67,10 @@ class Space(Strict):
         )
 
 
-def built_in_spaces() -> list[str]:
-    return sorted(
-        file.name.removesuffix(".yaml") for file in resources.files("actspan").joinpath("spaces").iterdir()
-    )
-
-
 def read_space(space: Location | None, requested: Keys) -> Space:
     """A file, a built-in name, or by default the method's own. Every listed value and bound is checked."""
     source = str(space or requested["method"])
-    if source in built_in_spaces():
-        content = resources.files("actspan").joinpath("spaces", f"{source}.yaml").read_bytes()
-    elif storage.exists(source):
-        content = storage.read(source, MAX_RECIPE_BYTES)
-    else:
-        raise ActspanError(f"Space {source!r} is neither a file nor one of {listing(built_in_spaces(), 20)}.")
-    given, reader = parse_yaml(content, source), _Reader(requested, source)
+    given, reader = read_yaml(source, "space"), _Reader(requested, source)
     if isinstance(given, dict) and given:
         return Space(axes=dict(reader.axis(key, axis) for key, axis in _by_key(given).items()))
     if not (isinstance(given, list) and given and all(isinstance(point, dict) and point for point in given)):

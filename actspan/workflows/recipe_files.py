@@ -37,8 +37,8 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def built_in_names() -> list[str]:
-    files = resources.files("actspan").joinpath("recipes").iterdir()
+def built_in_names(kind: str = "recipe") -> list[str]:
+    files = resources.files("actspan").joinpath(f"{kind}s").iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files)
 
 
@@ -64,7 +64,14 @@ def place_key(key: str, known: list[str], source: str) -> str:
     raise ActspanError(f"{source}: unknown key {key!r}. Did you mean {min(nearest, key=len)!r}?")
 
 
-def parse_yaml(content: bytes, source: str) -> Any:
+def read_yaml(source: str, kind: str) -> Any:
+    """A built-in `kind` of that name, or else a file."""
+    if source in (names := built_in_names(kind)):
+        content = resources.files("actspan").joinpath(f"{kind}s", f"{source}.yaml").read_bytes()
+    elif storage.exists(source):
+        content = storage.read(source, MAX_RECIPE_BYTES)
+    else:
+        raise ActspanError(f"{kind.title()} {source!r} is neither a file nor one of {listing(names, 20)}.")
     try:
         return yaml.load(content, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -90,13 +97,7 @@ def _layers(source: str, depth: int) -> list[tuple[str, Keys]]:
 
 
 def _read_keys(source: str) -> Keys:
-    if source in built_in_names():
-        content = resources.files("actspan").joinpath("recipes", f"{source}.yaml").read_bytes()
-    elif storage.exists(source):
-        content = storage.read(source, MAX_RECIPE_BYTES)
-    else:
-        raise ActspanError(f"Recipe {source!r} is neither a file nor one of {listing(built_in_names(), 20)}.")
-    nested = parse_yaml(content, source)
+    nested = read_yaml(source, "recipe")
     if not isinstance(nested, dict):
         raise ActspanError(f"{source} is not a recipe. One starts with a line such as `base: petal`.")
     return flattened(nested)

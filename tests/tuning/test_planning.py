@@ -3,9 +3,9 @@ import pytest
 from actspan import ActspanError
 from actspan.tuning.ledger import Ledger, Trial
 from actspan.tuning.planning import rung_shares, shared_stage
-from actspan.tuning.space import built_in_spaces, read_space
+from actspan.tuning.space import read_space
 from actspan.tuning.suggesting import next_point
-from actspan.workflows.recipe_files import requested_keys
+from actspan.workflows.recipe_files import built_in_names, requested_keys
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def space(tmp_path):
 def test_the_built_in_spaces():
     spaces = {
         name: read_space(name, requested_keys(name.split("-table")[0].split("-figure")[0]))
-        for name in built_in_spaces()
+        for name in built_in_names("space")
     }
     assert list(spaces["petal-weak"].axes) == [
         "pmil.loss.lambda_comp",
