@@ -33,3 +33,11 @@ def flattened(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in nested.items():
         flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def first_difference(stored: BaseModel, planned: BaseModel, fields: set[str] | None = None) -> str | None:
+    before, after = (flattened(document.model_dump(include=fields)) for document in (stored, planned))
+    for key in after | before:
+        if before.get(key) != after.get(key):
+            return f"{key} was {before.get(key)}, and is now {after.get(key)}"
+    return None

@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from actspan.errors import ActspanError
+from actspan.errors import ActspanError, listing
 from actspan.retries import retried
 
 Location = str | os.PathLike[str]
@@ -27,6 +27,10 @@ S3_CLIENT = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
 
 def join(location: Location, *names: str) -> str:
     return "/".join([str(location).rstrip("/"), *names])
+
+
+def name_of(location: Location) -> str:
+    return str(location).rstrip("/").rpartition("/")[2]
 
 
 def absolute(location: Location) -> str:
@@ -68,6 +72,16 @@ def sizes(folder: Location, depth: int | None = 1) -> dict[str, int]:
                     yield f"{name[len(prefix) :]}/{inner}", size
 
     return _do(folder, "list", lambda filesystem, path: dict(sorted(listed(filesystem, path, depth))))
+
+
+def require_unused(out: Location, own: Container[str] = ()) -> None:
+    """Refuses a folder that holds someone else's files. Hidden ones do not count."""
+    if foreign := [name for name in sizes(out, depth=2) if name not in own and not is_hidden(name)]:
+        raise ActspanError(f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder.")
+
+
+def is_hidden(relative_name: str) -> bool:
+    return any(part.startswith(".") for part in relative_name.split("/"))
 
 
 def size(location: Location) -> int:

@@ -62,8 +62,8 @@ def mean_seconds(work, items, untimed):
     return statistics.mean(seconds[untimed:])
 
 
-def training(recipe, data, out, untimed, timed, keys, nproc=1, field="seconds", **options):
-    """The mean of a field of the history of `actspan train`, and its peak memory."""
+def training(recipe, data, out, untimed, timed, keys, nproc=1, **options):
+    """The mean step of `actspan train`, and its peak memory."""
     from actspan.distributed.history import read_history
 
     keys = {"data.test": "null", "train.max_steps": untimed + timed, "train.checkpoint_every": 10**6} | keys
@@ -74,7 +74,7 @@ def training(recipe, data, out, untimed, timed, keys, nproc=1, field="seconds", 
         "train", recipe, "--data", data, "--out", out, "--nproc", nproc, *arguments, env=environment
     ).gib
     return Measured(
-        statistics.mean(step[field] for step in read_history(str(out)) if step["step"] > untimed), gib
+        statistics.mean(step["seconds"] for step in read_history(str(out)) if step["step"] > untimed), gib
     )
 
 

@@ -1,4 +1,3 @@
-import os
 from typing import Annotated
 
 import typer
@@ -19,6 +18,8 @@ def train(
     ] = None,
 ) -> None:
     """Train a model. The same command resumes it."""
+    from actspan.distributed.launchers import is_first_rank
+
     run = actspan.train(
         recipe,
         data,
@@ -28,5 +29,5 @@ def train(
         proposals=proposals or (),
         register=register,
     )
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_rank():
         print(run)

@@ -58,9 +58,8 @@ class Annotations:
             )
             raise ActspanError(
                 f"{self.source}{place}: {starts[first]:g} to {ends[first]:g} is beyond the "
-                f"{durations[first]:g} s "
-                f"of video {video.id!r}, as most segments are. Times must be in seconds, not frames or "
-                "milliseconds."
+                f"{durations[first]:g} s of video {video.id!r}, as most segments are. "
+                "Times must be in seconds, not frames or milliseconds."
             )
 
     def oddities(self) -> list[str]:

@@ -54,9 +54,8 @@ def read_boxes(location: Location, videos: Sequence[str]) -> dict[str, PixelBoxe
     wanted = set(videos)
     place_of: dict[str, int] = {}
     ids = [name if name in wanted else without_video_suffix(name) for name in names.dictionary.to_pylist()]
-    place_of_row = np.array([place_of.setdefault(video, len(place_of)) for video in ids], np.int64)[
-        names.indices
-    ]
+    place_of_name = np.array([place_of.setdefault(video, len(place_of)) for video in ids], np.int64)
+    place_of_row = place_of_name[names.indices]
     order = np.lexsort((frames, place_of_row))
     rows = dict(zip(place_of, np.split(order, np.bincount(place_of_row).cumsum()), strict=False))
     without = [video for video in videos if video not in rows]

@@ -3,7 +3,6 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 from typing import Generic, TypeVar
 
 from actspan import storage
@@ -25,7 +24,7 @@ def without_video_suffix(name: str) -> str:
 
 def video_named_by(path: str) -> str:
     """From a path or URL on whichever machine the labels were made."""
-    return without_video_suffix(path.replace("\\", "/").rpartition("/")[2])
+    return without_video_suffix(storage.name_of(path.replace("\\", "/")))
 
 
 def files_in(location: Location, suffixes: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -33,13 +32,13 @@ def files_in(location: Location, suffixes: tuple[str, ...]) -> list[tuple[str, s
     if storage.is_folder(location):
         files = {name: storage.join(location, name) for name in storage.sizes(location, depth=None)}
     elif storage.exists(location):
-        files = {PurePosixPath(location).name: str(location)}
+        files = {storage.name_of(location): str(location)}
     else:
         raise ActspanError(f"{location} does not exist.")
     return [
         (name.rpartition(".")[0], file)
         for name, file in files.items()
-        if name.lower().endswith(suffixes) and not any(part.startswith(".") for part in name.split("/"))
+        if name.lower().endswith(suffixes) and not storage.is_hidden(name)
     ]
 
 
@@ -54,7 +53,7 @@ class Folder(Generic[File]):
         for path, file in files:
             path = unicodedata.normalize("NFC", path)
             self._by_path[path].append(file)
-            self._by_name[path.rpartition("/")[2]].append(file)
+            self._by_name[storage.name_of(path)].append(file)
 
     def find(self, video: str) -> File | None:
         video = unicodedata.normalize("NFC", video)

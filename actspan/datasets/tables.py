@@ -82,11 +82,7 @@ class Table:
 
     def holds_times(self, column: str) -> bool:
         """Whether it has clock times or fractions, under a name that was not asked for."""
-        return (
-            bool(self._matches(column, r"^\d+(:\d\d|[.,]\d)[\d:.,]*$").any())
-            if column in self.columns
-            else False
-        )
+        return column in self.columns and bool(self._matches(column, r"^\d+(:\d\d|[.,]\d)[\d:.,]*$").any())
 
     def require(self, holds: np.ndarray, column: str, fault: str) -> None:
         if not holds.all():

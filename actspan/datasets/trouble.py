@@ -28,8 +28,8 @@ def _short_actions(dataset: Dataset) -> list[str]:
     labels = np.unique(dataset.flattened("segment_labels", rows)[0][is_short])
     return [
         f"{is_short.sum()} of {len(bounds)} segments are shorter than a snippet's step, and may not be "
-        "learned: "
-        f"{listing(dataset.manifest.classes[label] for label in labels)}. A smaller stride would help."
+        f"learned: {listing(dataset.manifest.classes[label] for label in labels)}. "
+        "A smaller stride would help."
     ]
 
 

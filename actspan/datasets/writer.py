@@ -5,14 +5,13 @@ So bad input leaves nothing behind, shards are written side by side, and a rerun
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
-from pydantic import BaseModel
 from zlib_ng import zlib_ng
 
 from actspan import storage
@@ -31,7 +30,7 @@ from actspan.datasets.shards import END_OF_ARCHIVE, checksum, encode_sample
 from actspan.datasets.stream import ordered_map
 from actspan.documents import read_document, write_document
 from actspan.errors import ActspanError, listing
-from actspan.schema import flattened
+from actspan.schema import first_difference
 from actspan.storage import Bytes, Location
 from actspan.temporal.sample import FeatureSpec, Sample
 
@@ -53,8 +52,9 @@ class DatasetWriter:
 
     def write(self, out: Location) -> Manifest:
         present = storage.sizes(out)
-        refuse_foreign(out, present)
         earlier = next((name for name in (MANIFEST, PENDING_MANIFEST) if name in present), None)
+        if not earlier:
+            storage.require_unused(out)
 
         entries = []
         with progress("Checking", len(self.annotations.videos)) as advance:
@@ -71,12 +71,12 @@ class DatasetWriter:
             write_document(storage.join(out, PENDING_MANIFEST), manifest)
         storage.write(storage.join(out, INDEX), index)
 
-        missing = [
-            (name, rows)
+        missing = {
+            name: rows
             for (name, size), rows in zip(manifest.shards.items(), shard_rows, strict=True)
             if present.get(name) != size
-        ]
-        with progress("Packing", sum(len(rows) for _, rows in missing)) as advance:
+        }
+        with progress("Packing", sum(map(len, missing.values()))) as advance:
 
             def chunks(rows: list[int]) -> Iterator[Bytes]:
                 for row in rows:
@@ -89,11 +89,10 @@ class DatasetWriter:
                     advance()
                 yield END_OF_ARCHIVE
 
-            list(
-                ordered_map(
-                    lambda shard: storage.write(storage.join(out, shard[0]), chunks(shard[1])), missing
-                )
-            )
+            def store(name: str) -> None:
+                storage.write(storage.join(out, name), chunks(missing[name]))
+
+            list(ordered_map(store, missing))
         write_document(storage.join(out, MANIFEST), manifest)
         for name in [PENDING_MANIFEST, *(name for name in present if name.endswith(storage.PARTIAL_SUFFIX))]:
             storage.remove(storage.join(out, name))
@@ -157,21 +156,6 @@ class DatasetWriter:
             sources=self.sources,
         )
         return manifest, index
-
-
-def refuse_foreign(out: Location, present: Collection[str]) -> None:
-    """A folder that holds files, but no manifest, is someone else's."""
-    foreign = [name for name in present if not name.rpartition("/")[2].startswith(".")]
-    if foreign and MANIFEST not in present and PENDING_MANIFEST not in present:
-        raise ActspanError(f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder.")
-
-
-def first_difference(stored: BaseModel, planned: BaseModel, fields: set[str] | None = None) -> str | None:
-    before, after = (flattened(document.model_dump(include=fields)) for document in (stored, planned))
-    for key in after | before:
-        if before.get(key) != after.get(key):
-            return f"{key} was {before.get(key)}, and is now {after.get(key)}"
-    return None
 
 
 def _feature_hash(sample: Sample) -> int:

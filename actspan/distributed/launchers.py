@@ -15,6 +15,11 @@ def under_launcher() -> bool:
     return all(name in os.environ for name in RANK_VARIABLES)
 
 
+def is_first_rank() -> bool:
+    """Or no rank at all."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def first_host(hosts: str) -> str:
     """Of a Slurm host list: `gpu[07-09,12],spare` starts with `gpu07`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).partition(",")[0]

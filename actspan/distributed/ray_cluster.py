@@ -58,9 +58,8 @@ def run_driver(module: str, job: str, address: str | None) -> None:
 
             try:
                 with on_sigterm(stop):
-                    os.waitid(
-                        os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT
-                    )  # Its id stays ours until reaped.
+                    # Its id stays ours until it is reaped.
+                    os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT)
             finally:
                 _end_session(driver.pid)
         if stopped.is_set():
@@ -104,12 +103,11 @@ def ray_joined(address: str | None) -> Iterator[dict[str, str]]:
     private, home = os.environ[FOLDER_VARIABLE], str(Path.home())
     Path(private, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ["HOME"] = private
+    cores = len(os.sched_getaffinity(0))
     try:
         ray.init(
             "local",
-            num_cpus=cores
-            if (cores := len(os.sched_getaffinity(0))) != os.cpu_count()
-            else None,  # as under Slurm
+            num_cpus=cores if cores != os.cpu_count() else None,  # Slurm gives a job some of them.
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             resources={"TPU": 0},  # Describing a TPU asks a metadata address too.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeFloat
 
+from actspan import storage
 from actspan.datasets.annotations import Name
 from actspan.documents import read_document
 from actspan.errors import ActspanError, listing
@@ -62,4 +63,4 @@ def read_class_scores(location: Location, videos: Iterable[str], model_classes: 
                 )
             scores = dict(zip(classes, scores, strict=True))
         best[video] = sorted(scores.items(), key=lambda item: -item[1])[:CLASSES_PER_VIDEO]
-    return ClassScores(str(location).rpartition("/")[2], best)
+    return ClassScores(storage.name_of(location), best)

@@ -59,6 +59,5 @@ class ModelCard(Versioned):
         if not is_resized and given.timing != own.timing and steps[1] > MAX_STEP_RATIO * steps[0]:
             raise ActspanError(
                 f"The model expects a snippet every {own.snippet_seconds:.3g} s ({own.timing}), but "
-                f"{source} has one "
-                f"every {given.snippet_seconds:.3g} s ({given.timing})."
+                f"{source} has one every {given.snippet_seconds:.3g} s ({given.timing})."
             )

@@ -38,9 +38,8 @@ class Alias:
     name: str
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name) or re.fullmatch(
-            r"(?i:latest|v\d+)", self.name
-        ):
+        is_reserved = re.fullmatch(r"(?i:latest|v\d+)", self.name)
+        if is_reserved or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ActspanError(f"An alias cannot be called {self.name!r}. Use a word such as 'champion'.")
 
     def holder(self) -> str | None:

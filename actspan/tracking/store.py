@@ -48,10 +48,8 @@ def connected(uri: str) -> Iterator[MlflowClient]:
 
 
 def fault_of(uri: str, error: Exception) -> str:
-    return (
-        without_credentials(f"MLflow at {uri} failed: {str(error).partition(chr(10))[0]}")[:400].rstrip(".")
-        + "."
-    )
+    first_line = str(error).partition("\n")[0]
+    return without_credentials(f"MLflow at {uri} failed: {first_line}")[:400].rstrip(".") + "."
 
 
 def experiment_id(client: MlflowClient) -> str:

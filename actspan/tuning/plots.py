@@ -18,9 +18,8 @@ MAX_CELLS = 8
 def score_plots(ledger: Ledger) -> bytes:
     """A PNG. Scores compare only within a rung, so each rung has its colour."""
     trials = [trial for trial in ledger.trials if trial.status in ("finished", "stopped")]
-    keys = [key for key in ledger.space.axes if len({trial.keys[key] for trial in trials}) > 1] or list(
-        ledger.space.axes
-    )
+    varied = [key for key in ledger.space.axes if len({trial.keys[key] for trial in trials}) > 1]
+    keys = varied or list(ledger.space.axes)
     panels = len(keys) + (len(keys) == 2)
     columns, rows = min(panels, COLUMNS), -(-panels // COLUMNS)
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):

@@ -6,12 +6,11 @@ from actspan import storage
 from actspan.console import note
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import split
-from actspan.datasets.writer import first_difference
 from actspan.distributed.ray_cluster import run_driver
 from actspan.documents import read_document
-from actspan.errors import ActspanError, listing
+from actspan.errors import ActspanError
 from actspan.lease import Lease
-from actspan.schema import flattened
+from actspan.schema import first_difference, flattened
 from actspan.storage import Location
 from actspan.tracking import default_uri
 from actspan.tracking.runs import Tracker
@@ -78,7 +77,7 @@ def tune(
     uri = tracking_uri or default_uri()
     params = requested | {"data.fingerprint": dataset.manifest.fingerprint}
     params |= flattened({"space": searched.model_dump()["axes"]})
-    with Lease(out), Tracker(uri, storage.join(out, RECEIPT), out.rpartition("/")[2], params, {}) as tracker:
+    with Lease(out), Tracker(uri, storage.join(out, RECEIPT), storage.name_of(out), params, {}) as tracker:
         ledger = _earlier(asked, out) or asked
         _retry_failures(ledger)
         ledger.save(out)
@@ -123,13 +122,7 @@ def _plain_job(requested: Keys, dataset: Dataset, out: str) -> Job:
 
 def _earlier(asked: Ledger, out: str) -> Ledger | None:
     if not storage.exists(storage.join(out, LEDGER)):
-        foreign = [
-            name for name in storage.sizes(out, depth=2) if not name.startswith(".") and name != RECEIPT
-        ]
-        if foreign:
-            raise ActspanError(
-                f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder."
-            )
+        storage.require_unused(out, own=[RECEIPT])
         return None
     stored = read_document(Ledger, storage.join(out, LEDGER))
     if difference := first_difference(stored, asked, set(Ledger.model_fields) - {"trials"}):

@@ -6,7 +6,6 @@ each rung, and waits to hear whether to go on; at the end it sends null.
 
 import io
 import json
-import os
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -14,6 +13,7 @@ from typing import IO, Any
 
 from actspan.distributed import stopping
 from actspan.distributed.launch import run_rank, started_ranks
+from actspan.distributed.launchers import is_first_rank
 from actspan.errors import ActspanError, StoppedError
 from actspan.workflows.job import Job
 
@@ -64,8 +64,7 @@ def _receive(line: IO[str]) -> Any:
 def _serve(descriptor: str) -> None:
     from actspan.workflows.rank import run_job
 
-    is_lead = os.environ["RANK"] == "0"
-    line = socket.socket(fileno=int(descriptor)).makefile("rw") if is_lead else io.StringIO()
+    line = socket.socket(fileno=int(descriptor)).makefile("rw") if is_first_rank() else io.StringIO()
 
     def next_job() -> Job:
         return Job.model_validate(_receive(line))

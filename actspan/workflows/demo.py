@@ -7,7 +7,7 @@ from pathlib import Path
 from actspan import storage
 from actspan.console import note
 from actspan.datasets import synthetic
-from actspan.errors import ActspanError, listing
+from actspan.errors import ActspanError
 from actspan.storage import Location
 from actspan.workflows.pack import pack
 from actspan.workflows.train import TrainedRun, train
@@ -47,8 +47,8 @@ def demo(out: Location = "actspan-demo") -> Demo:
     if folder is None:
         raise ActspanError("The demo keeps its MLflow database in --out, which must be a local folder.")
     scenes = Path(folder, SCENES)
-    if not scenes.exists() and (foreign := storage.sizes(folder, depth=2)):
-        raise ActspanError(f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder.")
+    if not scenes.exists():
+        storage.require_unused(out)
     note(f"Generating synthetic scenes in {scenes}.")
     synthetic.write_scenes(scenes)
     pack(

@@ -8,16 +8,16 @@ from actspan import storage
 from actspan.console import note, progress
 from actspan.datasets.annotations import Annotations, Video
 from actspan.datasets.boxes import read_boxes
-from actspan.datasets.dataset import MANIFEST, Dataset
+from actspan.datasets.dataset import MANIFEST, PENDING_MANIFEST, Dataset
 from actspan.datasets.folders import VIDEO_SUFFIXES, video_folder
 from actspan.datasets.pieces import Pieces, piece_name
 from actspan.datasets.readers import read_annotations
 from actspan.datasets.stream import ordered_map
-from actspan.datasets.writer import DatasetWriter, first_difference, refuse_foreign
+from actspan.datasets.writer import DatasetWriter
 from actspan.distributed.config import Precision
 from actspan.documents import read_document, write_document
 from actspan.errors import ActspanError, listing
-from actspan.schema import Versioned
+from actspan.schema import Versioned, first_difference
 from actspan.storage import Location
 from actspan.temporal.extraction import DEFAULT_DETECTOR, DEFAULT_ENCODER, RGB, Extraction
 from actspan.temporal.sample import FeatureSpec
@@ -72,8 +72,13 @@ def extract(
         precision=precision,
     )
     pieces = Pieces(storage.absolute(out))
-    if not storage.exists(storage.join(pieces.folder, SETTINGS)):
-        refuse_foreign(out, storage.sizes(out, depth=2))
+    marks = (
+        storage.join(out, MANIFEST),
+        storage.join(out, PENDING_MANIFEST),
+        storage.join(pieces.folder, SETTINGS),
+    )
+    if not any(map(storage.exists, marks)):
+        storage.require_unused(out)
 
     def task_of(video: str) -> Task:
         own = given.get(video)

@@ -42,8 +42,7 @@ def import_model(
             f"Recipe {recipe} does not describe a released checkpoint. Use actionformer-thumos14, "
             "actionformer-activitynet13, pmil-thumos14, or a recipe with one of them as its `base`."
         )
-    if storage.sizes(out):
-        raise ActspanError(f"{out} is not empty. Give --out a new folder.")
+    storage.require_unused(out)
     layout = LAYOUTS[keys["method"]]
     theirs = ForeignWeights.read(storage.read(checkpoint), str(checkpoint), layout.ENTRY)
     try:

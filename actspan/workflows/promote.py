@@ -161,8 +161,8 @@ def _fair_rows(contenders: list[_Contender], dataset: Dataset, subset: str | Non
         if len(seen := rows[np.isin(video_hashes(dataset, rows), own.trained_on).any(0)]):
             raise ActspanError(
                 f"Version {own.version} trained on {len(seen)} of the validation videos, by id or by "
-                "features: "
-                f"{listing(dataset.ids(seen), 3)}. Give data, or a --subset, that neither version has seen."
+                f"features: {listing(dataset.ids(seen), 3)}. "
+                "Give data, or a --subset, that neither version has seen."
             )
     if len(candidate.card.classes) > 1 and not set(candidate.card.classes) & set(dataset.manifest.classes):
         raise ActspanError(f"{dataset.location} has none of the classes {listing(candidate.card.classes)}.")

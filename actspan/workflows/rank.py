@@ -57,10 +57,8 @@ def _take_lead(job: Job, dataset: Dataset, stack: ExitStack) -> Lead:
 
 def _require_shared(out: str, ranks: Ranks, lead: Lead | None) -> None:
     """A rank that could not see the checkpoints would resume from other weights."""
-    claim, deadline = (
-        ranks.from_lead(lambda: lead and lead.lease.location),
-        time.monotonic() + SHARING_SECONDS,
-    )
+    claim = ranks.from_lead(lambda: lead and lead.lease.location)
+    deadline = time.monotonic() + SHARING_SECONDS
     while claim and not storage.exists(claim):
         if time.monotonic() > deadline:
             raise ActspanError(

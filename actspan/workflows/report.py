@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 from urllib.parse import quote
 
 from actspan import storage
@@ -36,7 +35,7 @@ def report(
         detections, truth, subset=subset, protocol=protocol, tiou=tiou, label_fps=label_fps, tiers=tiers
     )
     ids = [video.id for video in scores.comparison.videos]
-    title = "Detections" if isinstance(detections, Detections) else PurePosixPath(detections).name
+    title = "Detections" if isinstance(detections, Detections) else storage.name_of(detections)
     storage.write(out, report_page(scores, title, None if videos is None else _video_urls(videos, ids, out)))
     return scores
 

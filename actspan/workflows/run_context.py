@@ -1,7 +1,6 @@
-"""What the stages of a run share on each rank: the data, the loop, scoring and storing."""
+"""What the stages of a run share on each rank: the data, the loop, and the run's folder."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,18 +10,17 @@ from torch import nn
 from actspan import storage
 from actspan.console import note
 from actspan.datasets.dataset import Dataset
-from actspan.datasets.splits import HOLDOUT, split
+from actspan.datasets.splits import split
 from actspan.distributed.config import TrainConfig
 from actspan.distributed.inference import Predictor, without_answers
 from actspan.distributed.loop import SELECTION_MARGIN_POINTS, Stage, fit
 from actspan.distributed.ranks import Ranks
 from actspan.documents import write_document
 from actspan.errors import StoppedError
-from actspan.evaluation.class_scores import read_class_scores
 from actspan.evaluation.detection_files import write_detections
 from actspan.evaluation.detections import ANY_ACTION, Detections
 from actspan.evaluation.report import report_page
-from actspan.evaluation.scores import VIDEO_LEVEL, Scores, score, score_videos
+from actspan.evaluation.scores import VIDEO_LEVEL, Scores
 from actspan.lease import Lease
 from actspan.models.card import CARD, DEFAULT_THRESHOLD, Architecture, ModelCard
 from actspan.models.method import Detector, Method
@@ -35,6 +33,7 @@ from actspan.workflows.job import Job, supervision_of
 from actspan.workflows.lineage import store_training_videos
 from actspan.workflows.recipe import PetalWeakRecipe, PmilRecipe
 from actspan.workflows.run_folder import RunMetrics
+from actspan.workflows.run_scoring import Benchmark, benchmarks_of
 from actspan.workflows.sizing import decoding_alternatives
 
 if TYPE_CHECKING:
@@ -55,11 +54,6 @@ class Lead(NamedTuple):
     tracker: "Tracker | None"
 
 
-class _Benchmark(NamedTuple):
-    rows: np.ndarray
-    uses_segments: bool  # or only video-level labels
-
-
 class RunContext:
     def __init__(
         self, job: Job, dataset: Dataset, ranks: Ranks, lead: Lead | None, review: Review | None
@@ -72,12 +66,7 @@ class RunContext:
         self.outside_proposals = read_proposals(files, self.classes) if files else None
         self._steps = self._chosen_step = 0
 
-        # Held-out videos are training videos, whose segments a weak recipe must not read.
-        is_weak = supervision_of(self.recipe) == "labels"
-        hides_segments = is_weak and self.splits.names.validation == HOLDOUT
-        columns = ["segments"] * (not hides_segments) + ["labels"] * is_weak
-        self._validation = self._benchmark(self.splits.validation, columns)
-        self._test = self._benchmark(self.splits.test, ["segments", *columns])
+        self._validation, self._test = benchmarks_of(self.recipe, dataset, self.splits)
         if not self._validation:
             self.say("There is nothing to validate on, so the last weights are kept.")
         elif not self._validation.uses_segments:
@@ -110,8 +99,8 @@ class RunContext:
         self._steps = min(config.total_steps(len(self.splits.train)), last.max_steps or np.iinfo(int).max)
         config = config.model_copy(update=inherited | {"max_steps": self._steps})
 
-        def validate(benchmark: _Benchmark, network: nn.Module) -> float:
-            return self._scored(benchmark, card, self.predictor(method, network)).average
+        def validate(benchmark: Benchmark, network: nn.Module) -> float:
+            return benchmark.score(self.predictor(method, network), card.classes).average
 
         def on_step(record: dict[str, float]) -> None:
             if self._lead and self._lead.tracker:
@@ -177,25 +166,13 @@ class RunContext:
     def _finish(self, card: ModelCard, network: nn.Module) -> None:
         reveal = model_store.revealed_to(card)
 
-        def scored(benchmark: _Benchmark, card: ModelCard, title: str | None = None) -> Scores:
+        def scored(benchmark: Benchmark, card: ModelCard, title: str | None = None) -> Scores:
             detector = model_store.detector_of(card, self.outside_proposals)
-            return self._scored(benchmark, card, self.predictor(detector, network, reveal), title)
+            return benchmark.score(self.predictor(detector, network, reveal), card.classes, title)
 
         validation = None
         if self._validation:
-            validation, first_card, chosen = scored(self._validation, card), card, None
-            for keys in decoding_alternatives(
-                self.recipe, self.job.requested, card, self._validation.uses_segments
-            ):
-                other_card = model_store.with_decoding(first_card, keys)
-                other = scored(self._validation, other_card)
-                if other.average > validation.average + SELECTION_MARGIN_POINTS:
-                    validation, card, chosen = other, other_card, keys
-            if chosen:
-                self.say(
-                    "Chosen on validation data: "
-                    + " ".join(f"{key}={value}" for key, value in chosen.items())
-                )
+            card, validation = self._best_decoding(card, self._validation, scored)
             card.score_threshold = validation.best_f1_threshold
         if self._writes():
             self._save(self._location(LAST, run_folder.MODEL), card, network)
@@ -210,33 +187,26 @@ class RunContext:
         )
         if self._writes():
             if timed := [own for own in (test, validation) if own and own.protocol != VIDEO_LEVEL]:
-                page = report_page(timed[0], self.job.out.rstrip("/").rpartition("/")[2])
+                page = report_page(timed[0], storage.name_of(self.job.out))
                 storage.write(self._location(LAST, run_folder.REPORT), page)
             write_document(self._location(LAST, run_folder.METRICS), metrics)
+
+    def _best_decoding(
+        self, card: ModelCard, validation: Benchmark, scored: Callable[[Benchmark, ModelCard], Scores]
+    ) -> tuple[ModelCard, Scores]:
+        best_card, best, chosen = card, scored(validation, card), None
+        for keys in decoding_alternatives(self.recipe, self.job.requested, card, validation.uses_segments):
+            other_card = model_store.with_decoding(card, keys)
+            other = scored(validation, other_card)
+            if other.average > best.average + SELECTION_MARGIN_POINTS:
+                best_card, best, chosen = other_card, other, keys
+        if chosen:
+            self.say("Chosen on validation data: " + " ".join(f"{k}={value}" for k, value in chosen.items()))
+        return best_card, best
 
     def _save(self, location: str, card: ModelCard, network: nn.Module) -> None:
         store_training_videos(location, self.job, self.dataset)
         model_store.save_model(location, card, network)
-
-    def _scored(
-        self, benchmark: _Benchmark, card: ModelCard, predictor: Predictor, title: str | None = None
-    ) -> Scores:
-        config, truth = self.recipe.evaluate, self.dataset.annotations(benchmark.rows)
-        if not benchmark.uses_segments:
-            predictor = replace(predictor, reveal=without_answers)
-        found = Detections(card.classes, predictor.detect_rows(self.dataset, benchmark.rows, title))
-        if config.class_scores:
-            found = read_class_scores(config.class_scores, found.videos, self.classes).fuse(found)
-        if benchmark.uses_segments:
-            return score(found, truth, config.protocol, config.tiou)
-        return score_videos(found, truth)
-
-    def _benchmark(self, rows: np.ndarray, columns: list[str]) -> _Benchmark | None:
-        """Scores by the first of these columns of the index in which the videos have anything."""
-        for column in columns:
-            if len(self.dataset.flattened(column, rows)[0]):
-                return _Benchmark(rows, uses_segments=column == "segments")
-        return None
 
     def _writes(self) -> bool:
         """Whether this is the rank that writes. It raises if another job has taken the folder over."""

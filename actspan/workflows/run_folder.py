@@ -4,7 +4,7 @@ from typing import Any
 
 from actspan import storage
 from actspan.documents import read_document, write_document
-from actspan.errors import ActspanError, listing
+from actspan.errors import ActspanError
 from actspan.schema import Versioned
 from actspan.workflows.job import Job
 from actspan.workflows.recipe import Keys, Recipe, build_recipe
@@ -42,10 +42,7 @@ class RunMetrics(Versioned):
 def resumed_recipe(out: str, requested: Keys, fingerprint: str) -> Recipe | None:
     """The recipe of the run in `out`, or None if there is none yet. Other settings or data are refused."""
     if not storage.exists(storage.join(out, RECORD)):
-        if foreign := [name for name in storage.sizes(out, depth=2) if not name.startswith(".")]:
-            raise ActspanError(
-                f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder."
-            )
+        storage.require_unused(out)
         return None
     record = read_document(RunRecord, storage.join(out, RECORD))
     recipe = build_recipe(record.resolved)
@@ -68,9 +65,8 @@ def resumed_recipe(out: str, requested: Keys, fingerprint: str) -> Recipe | None
 
 
 def start_run(job: Job) -> None:
-    resumed_recipe(
-        job.out, job.requested, job.fingerprint
-    )  # Another job may have come since this one looked.
+    # Another job may have come since this one looked.
+    resumed_recipe(job.out, job.requested, job.fingerprint)
     record = RunRecord(data_fingerprint=job.fingerprint, requested=job.requested, resolved=job.resolved)
     write_document(storage.join(job.out, RECORD), record)
     storage.write(storage.join(job.out, RECIPE), job.recipe.to_yaml())

@@ -19,9 +19,8 @@ def tracker_for(job: Job, uri: str, data_fingerprint: str, parent_run: str | Non
     tags = {key: str(keys.pop(key)) for key in list(keys) if key.endswith(run_folder.FREE_KEYS)}
     tags |= {"data.location": job.data, "run.location": job.out, "actspan.version": version("actspan")}
     tags |= {"mlflow.parentRunId": parent_run} if parent_run else {}
-    name = job.out.rstrip("/").rpartition("/")[2]
     params = keys | {"data.fingerprint": data_fingerprint}
-    return Tracker(uri, storage.join(job.out, run_folder.RECEIPT), name, params, tags)
+    return Tracker(uri, storage.join(job.out, run_folder.RECEIPT), storage.name_of(job.out), params, tags)
 
 
 def track_folder(out: str, tracker: Tracker) -> None:

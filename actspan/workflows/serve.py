@@ -75,9 +75,8 @@ class _Checked:
             return await self.scoring(scope, receive, send)
         request, body = Request(scope, receive), bytearray()
         if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
-            return await _refusal(415, "Send JSON, with Content-Type: application/json.")(
-                scope, receive, send
-            )
+            fault = "Send JSON, with Content-Type: application/json."
+            return await _refusal(415, fault)(scope, receive, send)
         try:
             async for chunk in request.stream():
                 body += chunk

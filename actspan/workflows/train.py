@@ -1,6 +1,5 @@
 """`actspan train`: checks everything, sizes the recipe, and hands the job to the ranks."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from actspan.console import note
 from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import HOLDOUT, Splits, split
 from actspan.distributed.launch import launch
-from actspan.distributed.launchers import under_launcher
+from actspan.distributed.launchers import is_first_rank, under_launcher
 from actspan.documents import read_document
 from actspan.errors import ActspanError
 from actspan.storage import Location
@@ -75,7 +74,11 @@ def train(
             "--register takes a name of letters, digits, spaces and '_.-', for a model that needs no "
             "--proposals."
         )
-    uri, receipt_location = tracking_uri or default_uri(), storage.join(out, run_folder.RECEIPT)
+    uri = tracking_uri or default_uri()
+    model, report, metrics_file, receipt_file = (
+        storage.join(out, name)
+        for name in (run_folder.MODEL, run_folder.REPORT, run_folder.METRICS, run_folder.RECEIPT)
+    )
 
     @cache
     def plan() -> Job:
@@ -87,23 +90,16 @@ def train(
         run_job(plan)
     else:
         job = plan()
-        if read_receipt(receipt_location, uri).complete and storage.exists(
-            storage.join(out, run_folder.METRICS)
-        ):
+        if read_receipt(receipt_file, uri).complete and storage.exists(metrics_file):
             note(f"{out} has already finished.")
         else:
             launch("actspan.workflows.rank", job.model_dump_json(), nproc)
-    metrics = read_document(RunMetrics, storage.join(out, run_folder.METRICS))
-    receipt, report, registered = (
-        read_receipt(receipt_location, uri),
-        storage.join(out, run_folder.REPORT),
-        None,
-    )
-    if register is not None and os.environ.get("RANK", "0") == "0":
+    metrics, receipt = read_document(RunMetrics, metrics_file), read_receipt(receipt_file, uri)
+    registered = None
+    if register is not None and is_first_rank():
         from actspan.workflows.register import register as add_to_registry
 
         registered = f"models:/{register}/{add_to_registry(plan(), register, receipt)}"
-    model = storage.join(out, run_folder.MODEL)
     return TrainedRun(model, metrics, receipt, report if storage.exists(report) else None, registered)
 
 

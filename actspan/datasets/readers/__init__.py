@@ -42,7 +42,7 @@ def _file_entries(location: Location, label_fps: float | None, tiers: Sequence[s
 
 
 def _folder_entries(folder: Location, tiers: Sequence[str]) -> Entries:
-    names = [name for name in storage.sizes(folder, depth=3) if not name.rpartition("/")[2].startswith(".")]
+    names = [name for name in storage.sizes(folder, depth=3) if not storage.is_hidden(name)]
     if wtalc.VIDEO_NAMES in names:
         return wtalc.read(folder, names)
     if files := [storage.join(folder, name) for name in names if name.lower().endswith(elan.SUFFIX)]:

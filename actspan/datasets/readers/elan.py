@@ -68,10 +68,8 @@ def _contents(file: str, document: Element, tiers: set[str]) -> tuple[str, list[
     actions = []
     for tier in document.findall("TIER"):
         for annotation in tier.findall("ANNOTATION/*") if tier.get("TIER_ID") in tiers else ():
-            place, aligned = (
-                f"{PurePosixPath(file).name}, annotation {annotation.get('ANNOTATION_ID')}",
-                annotation,
-            )
+            place = f"{storage.name_of(file)}, annotation {annotation.get('ANNOTATION_ID')}"
+            aligned = annotation
             for _ in range(MAX_REFERENCES):  # A child tier's annotation has its parent's times.
                 aligned = by_id[aligned.get("ANNOTATION_REF") or aligned.attrib["ANNOTATION_ID"]]
             start_ms, end_ms = (slots[aligned.attrib[key]] for key in ("TIME_SLOT_REF1", "TIME_SLOT_REF2"))

@@ -73,9 +73,8 @@ def assign_targets(
         point_levels, point_videos = np.divmod(
             np.repeat(np.arange(level_lengths.size), level_lengths.ravel()), len(segments)
         )
-        weights[
-            _within(uncertain, point_videos, positions_within(level_lengths.ravel()) * 2**point_levels)
-        ] = 0
+        positions = positions_within(level_lengths.ravel()) * 2**point_levels
+        weights[_within(uncertain, point_videos, positions)] = 0
         known_edges = ~_within(uncertain, np.repeat(videos, 2), joined.bounds.ravel()).reshape(-1, 2)
     weights[positives] = joined.scores[segment[shortest]]
     return Targets(*map(torch.from_numpy, (hot, positives, offsets, weights, known_edges[segment[shortest]])))

@@ -75,10 +75,8 @@ class Pmil(Method):
 
     def candidates(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
         """Scored proposals before Soft-NMS. A sample that carries `labels` is searched for those alone."""
-        decode, pooled = (
-            self.config.decode,
-            [self._pool(network, sample, self._bounds(sample)) for sample in samples],
-        )
+        decode = self.config.decode
+        pooled = [self._pool(network, sample, self._bounds(sample)) for sample in samples]
         outputs = network(to_device(self._inputs(pooled), device_of(network)), dtype)
         cuts = np.cumsum([len(own.bounds) for own in pooled])[:-1]
         means = outputs.logits.softmax(-1)[..., :-1], outputs.attention, outputs.completeness

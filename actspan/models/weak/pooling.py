@@ -36,9 +36,8 @@ def _taps(bounds: np.ndarray, snippets: int) -> tuple[np.ndarray, np.ndarray, np
     """Each bin as a weighted sum of rows: the rows, where each bin's begin, and the weights."""
     lengths = bounds[:, 1] - bounds[:, 0]
     bin_lengths = np.maximum((1 + 2 * EXTENSION_SHARE) * lengths, 1) / BINS
-    bin_starts = (bounds[:, 0] - EXTENSION_SHARE * lengths - 0.5)[:, None] + np.arange(BINS) * bin_lengths[
-        :, None
-    ]
+    starts = bounds[:, 0] - EXTENSION_SHARE * lengths - 0.5
+    bin_starts = starts[:, None] + np.arange(BINS) * bin_lengths[:, None]
     samples = np.repeat(np.ceil(bin_lengths - 1e-9).astype(np.int64), BINS)
     bins = np.repeat(np.arange(len(samples)), samples)
     positions = (

@@ -9,9 +9,8 @@ from actspan.models.weak.config import PseudoLabelConfig
 from actspan.temporal.segments import Segments, join_segments, tiou
 
 MERGE_TIOU = 0.6
-RIVAL_TIOU = (
-    0.3  # Detections that overlap this much are versions of one action, and show how sure its edges are.
-)
+# Detections that overlap this much are versions of one action, and show how sure its edges are.
+RIVAL_TIOU = 0.3
 MIN_VOTE_RATIO = 0.05
 
 

@@ -43,9 +43,9 @@ class Smil(Method):
         return self
 
     def pairs(self, batch_size: int) -> int:
-        return int(self.config.augment.paired_share * batch_size / 2 + 1e-9) * (
-            self.config.model.network == "co2"
-        )
+        if self.config.model.network != "co2":
+            return 0
+        return int(self.config.augment.paired_share * batch_size / 2 + 1e-9)
 
     def training_batch(self, draws: Sequence[Draw]) -> TrainingBatch:
         snippets = self.config.augment.sampled_snippets

@@ -130,11 +130,9 @@ class SmilNetwork(nn.Module):
     def _smooth(self, values: Tensor) -> Tensor:
         """A moving average along the last axis, which counts zeros beyond the ends."""
         size = self.config.smoothing_snippets
-        return (
-            functional.pad(values, (size // 2, size // 2)).unfold(-1, size, 1).mean(-1)
-            if size > 1
-            else values
-        )
+        if size == 1:
+            return values
+        return functional.pad(values, (size // 2, size // 2)).unfold(-1, size, 1).mean(-1)
 
 
 def _activate(values: Tensor) -> Tensor:
