@@ -47,7 +47,7 @@ def step_flops(model, data, batch_size, proposals=None):
         )
         network = network["pmil"]
     plan = plan_for(dataset, np.arange(len(dataset)), batch_size, 0, method.pairs(batch_size))
-    loader = Loader(dataset, plan, method, lambda sample: method.precompute(network, sample))
+    loader = Loader(dataset, plan, method, lambda sample: method.precompute(network, sample, torch.float32))
     steps = list(loader.hands(range(max(COUNTED_STEPS, plan.steps_per_epoch)), Ranks(), 1))
     network.to("meta")
     with FlopCounterMode(display=False) as counter:

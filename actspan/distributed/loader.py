@@ -73,12 +73,12 @@ class Loader:
         sample = self._precompute(self._dataset.read(row))
         with self._cache_lock:
             if (
-                sample.proposals
+                sample.precomputed
                 and row not in self._cache
-                and self.cached_bytes + sample.proposals.size_bytes <= CACHE_BYTES
+                and self.cached_bytes + sample.precomputed.size_bytes <= CACHE_BYTES
             ):
                 self._cache[row] = sample
-                self.cached_bytes += sample.proposals.size_bytes
+                self.cached_bytes += sample.precomputed.size_bytes
         return sample
 
     def _prepare(self, device: torch.device, hands: list[list[_Slot]], samples: list[Sample]) -> list[Hand]:

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -73,10 +72,9 @@ class _Fit:
             raise ActspanError(f"The ranks see different checkpoints in {self.checkpoint_folder}. Try again.")
 
         torch.manual_seed(stage.seed)
-        network = method.build_network([] if saved else _calibration_samples(stage))
+        self.network = network = method.build_network([] if saved else _calibration_samples(stage))
         if weights := saved.state["weights"] if saved else stage.initial_weights:
             network.load_state_dict(weights)
-        self.chosen = copy.deepcopy(network).to(ranks.device)
         self.trainer = Trainer(network, method, config, ranks)
         if saved:
             self.trainer.restore(saved.state, saved.step)
@@ -107,7 +105,9 @@ class _Fit:
                 stage.dataset,
                 self.plan,
                 self.trainer.method,
-                lambda sample: stage.method.precompute(self.chosen, stage.supervise(sample)),
+                lambda sample: stage.method.precompute(
+                    self.network, stage.supervise(sample), self.trainer.dtype
+                ),
             )
             batches = loader.hands(range(self.first_step, total_steps), self.ranks, stage.config.accumulation)
             started = time.perf_counter()
@@ -122,8 +122,11 @@ class _Fit:
                 best = "" if self.best_score is None else f", best validation mAP {self.best_score:.1f}"
                 advance(status=f"loss {record['loss']:.3f}{best}")
                 started = time.perf_counter()
-        self.chosen.load_state_dict(self.chosen_weights or self.trainer.averaged_weights())
-        return self.chosen, self.chosen_step or total_steps
+        weights = self.chosen_weights or self.trainer.averaged_weights()
+        return self._holding(weights), self.chosen_step or total_steps
+
+    def _holding(self, weights: dict[str, Tensor]) -> nn.Module:
+        return self.stage.method.network_with(weights).to(self.ranks.device)
 
     def _end_step(self, record: dict[str, float]) -> None:
         step = int(record["step"])
@@ -152,8 +155,7 @@ class _Fit:
         if not self.stage.validate or not (reviews or step in self.validation_steps):
             return {}
         weights = self.trainer.averaged_weights()
-        self.chosen.load_state_dict(weights)
-        score = self.stage.validate(self.chosen)
+        score = self.stage.validate(self._holding(weights))
         if step in self.validation_steps:
             self.best_score = max(score, self.best_score or score)
             if score >= self.best_score - SELECTION_MARGIN_POINTS:

@@ -100,9 +100,11 @@ def calibrate(module: nn.Module, arrays: list[np.ndarray]) -> None:
         module.fit(np.concatenate(arrays))
 
 
-def centre_of(module: nn.Module, width: int) -> np.ndarray:
-    """The row that a `standardiser` maps to zero."""
-    return module.mean.cpu().numpy() if isinstance(module, Standardiser) else np.zeros(width, np.float32)
+def standardised(module: nn.Module, rows: np.ndarray) -> np.ndarray:
+    """What a `standardiser` gives, on the host."""
+    if not isinstance(module, Standardiser):
+        return rows
+    return (rows - module.mean.cpu().numpy()) * module.scale.cpu().numpy()
 
 
 def uniform_weight(*shape: int, fan_in: int) -> nn.Parameter:

@@ -44,6 +44,13 @@ class Detector(ABC):
     def build_network(self, calibration: Sequence[Sample] = ()) -> nn.Module:
         """Training supplies a few of its samples. Otherwise stored weights will follow."""
 
+    def network_with(self, weights: dict[str, Tensor]) -> nn.Module:
+        """It holds these very tensors, and takes no memory for sizes that they contradict."""
+        with torch.device("meta"):
+            network = self.build_network()
+        network.load_state_dict(weights, assign=True)
+        return network
+
     @abstractmethod
     def detect(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
         """Each video's ranked detections, in seconds."""
@@ -70,8 +77,8 @@ class Method(Detector):
         """The same method with batches of only a few shapes, if it can have them, for CUDA graphs."""
         return None
 
-    def precompute(self, network: nn.Module, sample: Sample) -> Sample:
-        """Work that no parameter or step affects. The loop keeps any pooled proposals that result."""
+    def precompute(self, network: nn.Module, sample: Sample, dtype: torch.dtype) -> Sample:
+        """Work that no parameter or step affects. The loop keeps a sample that has it as `precomputed`."""
         return sample
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """One video's features, as models receive them."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -11,8 +12,6 @@ from actspan.temporal.timeline import Timeline, Timing
 
 MAX_SUBJECTS = 8
 DEFAULT_STREAM = "features"
-
-Overlaps = tuple[np.ndarray, np.ndarray]  # proposals that overlap, [2, pairs], and their tIoUs, [pairs]
 
 
 @dataclass(frozen=True)
@@ -31,19 +30,11 @@ class Subjects:
         return Subjects(counts, self.tokens[rows], self.boxes[rows])
 
 
-@dataclass(frozen=True)
-class PooledProposals:
-    """A video's proposals, with each distinct one pooled once."""
-
-    bounds: np.ndarray  # [proposals, 2] in snippets, repeats included
-    distinct: np.ndarray  # [proposals]: each one's row in `regions`
-    regions: dict[str, np.ndarray]  # by stream, [distinct, 3 * width]: left, inner and right
-    overlaps: Overlaps | None = None
+class Precomputed(Protocol):
+    """What a method has made of a video once, to train on at every step."""
 
     @property
-    def size_bytes(self) -> int:
-        arrays = self.bounds, self.distinct, *self.regions.values(), *(self.overlaps or ())
-        return sum(array.nbytes for array in arrays)
+    def size_bytes(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class Sample:
     segments: Segments | None = None  # in seconds; None if the video is not annotated
     labels: list[int] | None = None  # the classes that it contains
     uncertain: np.ndarray | None = None  # [spans, 2] in seconds: where pseudo segments are not to be trusted
-    proposals: PooledProposals | None = None
+    precomputed: Precomputed | None = None
 
     def window(self, start: int, stop: int) -> "Sample":
         """The features of some snippets, as if they were a whole video."""

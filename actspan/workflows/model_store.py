@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-import torch
 from safetensors import torch as safetensors
 from torch import Tensor, nn
 from zlib_ng import zlib_ng
@@ -90,14 +89,11 @@ def load_model(location: Location) -> tuple[ModelCard, nn.Module]:
 
 
 def network_with(card: ModelCard, weights: dict[str, Tensor], source: str) -> nn.Module:
-    with torch.device("meta"):  # No memory is taken for sizes that the weights then contradict.
-        network = detector_of(card).build_network()
     try:
-        network.load_state_dict(
-            {name: value.float().contiguous() for name, value in weights.items()}, assign=True
+        return detector_of(card).network_with(
+            {name: own.float().contiguous() for name, own in weights.items()}
         )
     except RuntimeError as error:
         raise ActspanError(
             f"The weights in {source} do not fit: {str(error).splitlines()[1].strip():.300}"
         ) from error
-    return network

@@ -11,7 +11,7 @@ from actspan.models.weak.config import PmilConfig, PseudoLabelConfig, SmilConfig
 from actspan.models.weak.pmil import Pmil
 from actspan.models.weak.pmil_losses import PmilLoss, completeness_targets, pmil_targets
 from actspan.models.weak.pmil_network import PmilOutputs
-from actspan.models.weak.pooling import pool_proposals
+from actspan.models.weak.pooling import proposal_features
 from actspan.models.weak.proposals import background_proposals
 from actspan.models.weak.pseudo_labels import clean
 from actspan.models.weak.smil import Smil, sample_snippets
@@ -54,14 +54,13 @@ def loss_and_gradients(method, network, own_draws, counts=None, dtype=torch.floa
 def test_pooling_is_roi_align_for_long_tiny_and_overhanging_proposals():
     features = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
     bounds = np.array([[0, 300], [0, 0], [10.2, 10.5], [290, 310], [3, 11], [3, 11], [40.25, 171.5]])
-    pooled = pool_proposals({"x": features}, bounds, {"x": np.zeros(3, np.float32)})
+    pooled = proposal_features(features, bounds, "concatenate", torch.float32)
     padded = torch.nn.functional.pad(torch.tensor(features).T, (100, 100))[None, :, :, None]
     tops, bottoms = (bounds + np.diff(bounds) * [-0.25, 0.25] + 99.5).T
     boxes = torch.tensor(np.stack([0 * tops, tops, 0 * tops + 1, bottoms], 1)).float()
     bins = roi_align(padded, [boxes], (12, 1)).squeeze(3).mT
     expected = torch.cat([region.amax(1) for region in bins.split([2, 8, 2], 1)], 1)
-    np.testing.assert_allclose(pooled.regions["x"][pooled.distinct], expected, atol=2e-4)
-    assert len(pooled.regions["x"]) == 6
+    np.testing.assert_allclose(pooled, expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -112,8 +111,9 @@ def test_pmil_trains_on_odd_videos_and_a_batch_is_the_sum_of_its_parts(widths, f
     proposals = {str(number): Segments.of(own, [0] * len(own)) for number, own in enumerate(bounds)}
     method = Pmil(PmilConfig(model={"features": features}), spec, 3, proposals)
     network = method.build_network()
-    pooled = [method.precompute(network, sample) for sample in samples]
+    pooled = [method.precompute(network, sample, torch.float32) for sample in samples]
     assert method.training_batch(draws(pooled)).targets.counts == [1000, 9, 1, 1, 2]
+    assert len(pooled[-1].precomputed.features[0]) == 1
 
     terms, whole, counts = loss_and_gradients(method, network, draws(pooled))
     assert ("irc" in terms) == (len(widths) == 2)

@@ -58,15 +58,13 @@ def pmil(tmp_path):
 
 def test_pmil_pooling_outputs_losses_and_gradients(pmil):
     recorded, _, network, samples, method = pmil
-    pooled = [method.precompute(network["pmil"], sample) for sample in samples]
+    pooled = [method.precompute(network["pmil"], sample, torch.float32) for sample in samples]
     for sample in pooled:
-        regions = np.concatenate(
-            [own.reshape(-1, 3, 16) for own in sample.proposals.regions.values()], axis=2
-        )
-        np.testing.assert_allclose(
-            regions[sample.proposals.distinct], recorded[f"{sample.video}/pooled"], atol=1e-4
-        )
-    assert any(len(sample.proposals.regions["rgb"]) < len(sample.proposals.bounds) for sample in pooled)
+        left, inner, right = recorded[f"{sample.video}/pooled"].swapaxes(0, 1)
+        ours = torch.cat([own.view(-1, 3, 16) for own in sample.precomputed.features], dim=2)
+        expected = np.stack([inner - left, inner, inner - right], axis=1)
+        np.testing.assert_allclose(ours[sample.precomputed.distinct], expected, atol=1e-4)
+    assert any(len(own.precomputed.features[0]) < len(own.precomputed.bounds) for own in pooled)
 
     batch = method.training_batch(draws(pooled))
     outputs = network["pmil"](batch.inputs)

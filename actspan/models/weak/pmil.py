@@ -5,18 +5,40 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from actspan.models.layers import calibrate, centre_of
+from actspan.models.layers import calibrate, standardised
 from actspan.models.method import Draw, Method, TrainingBatch, device_of, require_finite, to_device
-from actspan.models.rows import joined, with_filler
+from actspan.models.rows import filler_rows, with_filler
 from actspan.models.weak import mil
 from actspan.models.weak.config import PmilConfig
-from actspan.models.weak.pmil_losses import PmilLoss, overlaps_of, pmil_targets
+from actspan.models.weak.pmil_losses import Overlaps, PmilLoss, overlaps_of, pmil_targets
 from actspan.models.weak.pmil_network import PmilInputs, PmilNetwork, branch_width
-from actspan.models.weak.pooling import pool_proposals
-from actspan.temporal.sample import FeatureSpec, PooledProposals, Sample
+from actspan.models.weak.pooling import feature_width, proposal_features
+from actspan.temporal.sample import FeatureSpec, Sample
 from actspan.temporal.segments import Segments, starts_of
+
+
+@dataclass(frozen=True)
+class PooledProposals:
+    """A video's proposals, with each distinct one pooled once."""
+
+    bounds: np.ndarray  # [proposals, 2] in snippets, repeats included
+    distinct: np.ndarray  # [proposals]: each one's row in `features`
+    features: list[Tensor]  # by stream, [distinct, `feature_width`]
+    overlaps: Overlaps | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        arrays = self.bounds, self.distinct, *(self.overlaps or ())
+        return sum(array.nbytes for array in arrays) + sum(own.nbytes for own in self.features)
+
+    def at_most(self, count: int, random: np.random.Generator) -> "PooledProposals":
+        if len(self.bounds) <= count:
+            return self
+        chosen = random.permutation(len(self.bounds))[:count]
+        rows, distinct = np.unique(self.distinct[chosen], return_inverse=True)
+        return PooledProposals(self.bounds[chosen], distinct, [own[rows] for own in self.features])
 
 
 @dataclass(frozen=True)
@@ -35,21 +57,20 @@ class Pmil(Method):
     def build_objective(self) -> PmilLoss:
         return PmilLoss(self.config.loss)
 
-    def precompute(self, network: nn.Module, sample: Sample) -> Sample:
+    def precompute(self, network: nn.Module, sample: Sample, dtype: torch.dtype) -> Sample:
         """Swaps the features for pooled proposals. A video with none trains as one proposal."""
         bounds = self._bounds(sample)
-        pooled = self._pool(
-            network, sample, bounds if len(bounds) else np.array([[0.0, sample.timeline.snippets]])
-        )
+        whole_video = np.array([[0.0, sample.timeline.snippets]])
+        pooled = self._pool(network, sample, bounds if len(bounds) else whole_video, dtype)
         if len(pooled.bounds) <= self.config.augment.max_proposals:  # Otherwise each step has others.
             pooled = replace(pooled, overlaps=overlaps_of(pooled.bounds))
-        return replace(sample, streams={}, subjects=None, proposals=pooled)
+        return replace(sample, streams={}, subjects=None, precomputed=pooled)
 
     def training_batch(self, draws: Sequence[Draw]) -> TrainingBatch:
         model, pooled = self.config.model, []
         for draw in draws:
-            assert draw.sample.proposals is not None
-            pooled.append(_at_most(draw.sample.proposals, self.config.augment.max_proposals, draw.random))
+            assert isinstance(draw.sample.precomputed, PooledProposals)
+            pooled.append(draw.sample.precomputed.at_most(self.config.augment.max_proposals, draw.random))
         inputs = self._inputs(pooled)
         counts = np.array([len(own.bounds) for own in pooled], np.int64)
         kept = [
@@ -76,7 +97,7 @@ class Pmil(Method):
     def candidates(self, network: nn.Module, samples: Sequence[Sample], dtype: torch.dtype) -> list[Segments]:
         """Scored proposals before Soft-NMS. A sample that carries `labels` is searched for those alone."""
         decode = self.config.decode
-        pooled = [self._pool(network, sample, self._bounds(sample)) for sample in samples]
+        pooled = [self._pool(network, sample, self._bounds(sample), dtype) for sample in samples]
         outputs = network(to_device(self._inputs(pooled), device_of(network)), dtype)
         cuts = np.cumsum([len(own.bounds) for own in pooled])[:-1]
         means = outputs.logits.softmax(-1)[..., :-1], outputs.attention, outputs.completeness
@@ -99,35 +120,22 @@ class Pmil(Method):
     def _bounds(self, sample: Sample) -> np.ndarray:
         return mil.in_snippets(self.proposals.get(sample.video, Segments.of([], [])), sample.timeline).bounds
 
-    def _pool(self, network: nn.Module, sample: Sample, bounds: np.ndarray) -> PooledProposals:
-        """Beyond its ends, a video is what the network takes for zero."""
-        zeros = {
-            name: centre_of(network.get_submodule(f"branches.{branch}.standardiser"), width)
-            for branch, (name, width) in enumerate(self.features.streams.items())
-        }
-        return pool_proposals(sample.with_streams(self.features.streams).streams, bounds, zeros)
+    def _pool(
+        self, network: nn.Module, sample: Sample, bounds: np.ndarray, dtype: torch.dtype
+    ) -> PooledProposals:
+        distinct_bounds, distinct = np.unique(bounds, axis=0, return_inverse=True)
+        streams, features = sample.with_streams(self.features.streams).streams, []
+        for branch, name in enumerate(self.features.streams):
+            rows = standardised(network.get_submodule(f"branches.{branch}.standardiser"), streams[name])
+            features.append(proposal_features(rows, distinct_bounds, self.config.model.features, dtype))
+        return PooledProposals(bounds, distinct, features)
 
     def _inputs(self, pooled: Sequence[PooledProposals]) -> PmilInputs:
-        regions = {name: [own.regions[name] for own in pooled] for name in self.features.streams}
-        firsts = starts_of(np.array(list(map(len, next(iter(regions.values())))), np.int64))
-        distinct = np.concatenate(
-            [firsts[:0], *(own.distinct + first for own, first in zip(pooled, firsts, strict=True))]
-        )
-        return PmilInputs(
-            tuple(
-                torch.from_numpy(joined(regions[name], 3 * width))
-                for name, width in self.features.streams.items()
-            ),
-            with_filler(distinct),
-            len(distinct),
-        )
-
-
-def _at_most(pooled: PooledProposals, count: int, random: np.random.Generator) -> PooledProposals:
-    if len(pooled.bounds) <= count:
-        return pooled
-    chosen = random.permutation(len(pooled.bounds))[:count]
-    rows, distinct = np.unique(pooled.distinct[chosen], return_inverse=True)
-    return PooledProposals(
-        pooled.bounds[chosen], distinct, {name: own[rows] for name, own in pooled.regions.items()}
-    )
+        counts = np.array([len(own.features[0]) for own in pooled], np.int64)
+        shifted = [own.distinct + first for own, first in zip(pooled, starts_of(counts), strict=True)]
+        distinct, features = np.concatenate([counts[:0], *shifted]), []
+        for stream, width in enumerate(self.features.streams.values()):
+            parts = [own.features[stream] for own in pooled]
+            shape = filler_rows(counts.sum()), feature_width(self.config.model.features, width)
+            features.append(torch.cat([*parts, torch.zeros(shape, dtype=parts[0].dtype if parts else None)]))
+        return PmilInputs(tuple(features), with_filler(distinct), len(distinct))

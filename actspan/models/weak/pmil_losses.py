@@ -13,11 +13,12 @@ from actspan.models.method import Objective
 from actspan.models.weak.config import PmilLossConfig
 from actspan.models.weak.mil import mil_loss, top_k
 from actspan.models.weak.pmil_network import PmilOutputs
-from actspan.temporal.sample import Overlaps
 from actspan.temporal.segments import overlap_pairs, starts_of, tiou
 
 # exp() of a logit this far below its video's best is still above zero in float64.
 MIN_RELATIVE_LOGIT = -700.0
+
+Overlaps = tuple[np.ndarray, np.ndarray]  # proposals that overlap, [2, pairs], and their tIoUs, [pairs]
 
 
 class PmilTargets(NamedTuple):

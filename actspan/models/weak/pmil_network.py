@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from actspan.models.layers import Linear, standardiser
 from actspan.models.weak.config import PmilModelConfig
 from actspan.models.weak.mil import dropout
+from actspan.models.weak.pooling import feature_width
 
 
 class PmilInputs(NamedTuple):
-    regions: tuple[Tensor, ...]  # by stream, [distinct proposals and filler, 3 * width]
-    distinct: Tensor  # [proposals and filler]: each one's row in `regions`
+    features: tuple[Tensor, ...]  # by stream, [distinct proposals and filler, `feature_width`]
+    distinct: Tensor  # [proposals and filler]: each one's row in `features`
     proposals: int
     kept: tuple[Tensor, ...] | None = None  # by stream, dropout's mask in training
 
@@ -29,21 +30,16 @@ class ProposalBranch(nn.Module):
         super().__init__()
         self.config = config
         width = branch_width(config, inputs)
-        self.standardiser = standardiser(config.standardise, inputs)
-        self.fusion = Linear(inputs if config.features == "inner" else 3 * inputs, width)
+        self.standardiser = standardiser(config.standardise, inputs)  # It acts before the pooling.
+        self.fusion = Linear(feature_width(config.features, inputs), width)
         self.hidden = Linear(width, 3 * (width // 2))  # the three heads' first layers, in one product
         self.outputs = nn.ModuleList(Linear(width // 2, size) for size in (classes + 1, 1, 1))
         for layer in self.modules():
             if isinstance(layer, Linear):
                 nn.Linear.reset_parameters(layer)  # Here the authors keep PyTorch's random biases.
 
-    def forward(self, regions: Tensor, distinct: Tensor, kept: Tensor | None, dtype: torch.dtype) -> Tensor:
+    def forward(self, features: Tensor, distinct: Tensor, kept: Tensor | None) -> Tensor:
         """[proposals and filler, classes + 3]: logits for the classes, attention and completeness."""
-        left, inner, right = (regions := self.standardiser(regions.unflatten(1, (3, -1))).to(dtype)).unbind(1)
-        if self.config.features == "contrast":
-            features = torch.cat([inner - left, inner, inner - right], dim=1)
-        else:
-            features = inner if self.config.features == "inner" else regions.flatten(1)
         # Repeats share the product, and then each has its own dropout.
         fused = dropout(self.fusion(features).relu().index_select(0, distinct), kept, self.config.dropout)
         hidden = self.hidden(fused).relu().chunk(3, dim=1)
@@ -56,10 +52,8 @@ class PmilNetwork(nn.Module):
         self.branches = nn.ModuleList(ProposalBranch(config, width, classes) for width in widths)
 
     def forward(self, inputs: PmilInputs, dtype: torch.dtype = torch.float32) -> PmilOutputs:
-        parts = zip(self.branches, inputs.regions, inputs.kept or [None] * len(self.branches), strict=True)
-        outputs = torch.stack(
-            [branch(regions, inputs.distinct, kept, dtype) for branch, regions, kept in parts]
-        )
+        parts = zip(self.branches, inputs.features, inputs.kept or [None] * len(self.branches), strict=True)
+        outputs = torch.stack([branch(own.to(dtype), inputs.distinct, kept) for branch, own, kept in parts])
         outputs = outputs[:, : inputs.proposals]
         return PmilOutputs(
             outputs[..., :-2].contiguous(), outputs[..., -2].sigmoid(), outputs[..., -1].sigmoid()

@@ -1,10 +1,10 @@
-"""SCFE's pooling: RoIAlign over each proposal and its surroundings, then a maximum in each region."""
+"""SCFE up to its first weight: RoIAlign over a proposal and its surroundings, and each region's maximum."""
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-from actspan.temporal.sample import PooledProposals
 from actspan.temporal.segments import positions_within, starts_of
 
 REGION_BINS = (2, 8, 2)
@@ -13,23 +13,23 @@ EXTENSION_SHARE = 0.25
 PROPOSALS_AT_ONCE = 256
 
 
-def pool_proposals(
-    streams: dict[str, np.ndarray], bounds: np.ndarray, outside: dict[str, np.ndarray]
-) -> PooledProposals:
-    """`outside` has, for each stream, the row [width] that lies beyond the video's ends."""
-    distinct_bounds, distinct = np.unique(bounds, axis=0, return_inverse=True)
-    regions = {}
-    for name, rows in streams.items():
-        table = torch.from_numpy(np.concatenate([rows, outside[name][None]]))
-        regions[name] = np.empty((len(distinct_bounds), len(REGION_BINS) * rows.shape[1]), np.float32)
-        for first in range(0, len(distinct_bounds), PROPOSALS_AT_ONCE):
-            part = slice(first, first + PROPOSALS_AT_ONCE)
-            taps, bin_starts, weights = map(torch.from_numpy, _taps(distinct_bounds[part], len(rows)))
-            bins = functional.embedding_bag(taps, table, bin_starts, mode="sum", per_sample_weights=weights)
-            regions[name][part] = torch.cat(
-                [own.amax(1) for own in bins.unflatten(0, (-1, BINS)).split(REGION_BINS, 1)], 1
-            )
-    return PooledProposals(bounds, distinct, regions)
+def proposal_features(rows: np.ndarray, bounds: np.ndarray, kind: str, dtype: torch.dtype) -> Tensor:
+    """[proposals, `feature_width`], from a video's `rows` [snippets, width]. Beyond its ends they are 0."""
+    table = torch.from_numpy(np.concatenate([rows, np.zeros((1, rows.shape[1]), np.float32)]))
+    features = torch.empty(len(bounds), feature_width(kind, rows.shape[1]), dtype=dtype)
+    for first in range(0, len(bounds), PROPOSALS_AT_ONCE):
+        part = slice(first, first + PROPOSALS_AT_ONCE)
+        taps, bin_starts, weights = map(torch.from_numpy, _taps(bounds[part], len(rows)))
+        bins = functional.embedding_bag(taps, table, bin_starts, mode="sum", per_sample_weights=weights)
+        left, inner, right = (own.amax(1) for own in bins.unflatten(0, (-1, BINS)).split(REGION_BINS, 1))
+        if kind == "contrast":
+            left, right = inner - left, inner - right
+        features[part] = inner if kind == "inner" else torch.cat([left, inner, right], dim=1)
+    return features
+
+
+def feature_width(kind: str, width: int) -> int:
+    return width if kind == "inner" else len(REGION_BINS) * width
 
 
 def _taps(bounds: np.ndarray, snippets: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
