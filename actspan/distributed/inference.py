@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from actspan.distributed.config import Precision
 from actspan.distributed.hardware import compute_dtype
 from actspan.distributed.ranks import Ranks
 from actspan.errors import StoppedError
+from actspan.models.layers import rounded
 from actspan.models.method import Detector
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
@@ -39,10 +41,7 @@ class Predictor:
 
     @torch.no_grad()
     def detect(self, samples: Sequence[Sample]) -> dict[str, Segments]:
-        is_small = sum(weight.numel() for weight in self.network.parameters()) < BF16_FROM_PARAMETERS
-        precision = "fp32" if self.precision == "auto" and is_small else self.precision
-        dtype = compute_dtype(precision, self.ranks.device)
-        found = self.detector.detect(self.network, list(map(self.reveal, samples)), dtype)
+        found = self.detector.detect(self._rounded_network, list(map(self.reveal, samples)), self._dtype)
         return dict(zip((sample.video for sample in samples), found, strict=True))
 
     def detect_rows(
@@ -63,6 +62,17 @@ class Predictor:
         if len(found) < len(rows):
             raise StoppedError("Stopped by SIGTERM. Run the same command again to resume.")
         return {video: found[video] for video in dataset.ids(rows)}
+
+    @cached_property
+    def _dtype(self) -> torch.dtype:
+        is_small = sum(weight.numel() for weight in self.network.parameters()) < BF16_FROM_PARAMETERS
+        return compute_dtype(
+            "fp32" if self.precision == "auto" and is_small else self.precision, self.ranks.device
+        )
+
+    @cached_property
+    def _rounded_network(self) -> nn.Module:
+        return rounded(self.network, self._dtype)
 
 
 def _batches(rows: list[int], snippets: np.ndarray, budget: int) -> Iterator[list[int]]:

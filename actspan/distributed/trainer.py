@@ -13,6 +13,7 @@ from actspan.distributed.loader import Hand
 from actspan.distributed.ranks import Ranks
 from actspan.distributed.zero import MOMENTS, ZeroEngine
 from actspan.errors import ActspanError, listing
+from actspan.models.layers import is_matrix
 from actspan.models.method import Method, to_device
 
 Tensors = dict[str, Tensor]
@@ -122,7 +123,7 @@ def _optimiser(network: nn.Module, config: TrainConfig) -> torch.optim.Optimizer
         return torch.optim.Adam(network.parameters(), config.lr, weight_decay=config.weight_decay, fused=True)
     groups: dict[bool, list[Tensor]] = {True: [], False: []}
     for name, parameter in network.named_parameters():
-        groups[name.endswith("weight") and parameter.ndim > 1].append(parameter)
+        groups[is_matrix(name, parameter)].append(parameter)
     return torch.optim.AdamW(
         [{"params": own, "weight_decay": config.weight_decay * decays} for decays, own in groups.items()],
         lr=config.lr,

@@ -19,7 +19,7 @@ from deepspeed import utils
 warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
-NO_CLIPPING = 1e30  # At 0, stage 0 would not measure the gradient, and an overflow would go unseen.
+NO_CLIPPING = 1e30  # At 0, DeepSpeed would not measure the gradient.
 BUCKET_ELEMENTS = 20_000_000
 
 
@@ -40,14 +40,13 @@ class ZeroEngine:
     ) -> None:
         self.stage = stage
         self.parameters = dict(network.named_parameters())
-        self._clip_norm = clip_norm or NO_CLIPPING
-        # At stage 0 DeepSpeed clips tensor by tensor, which would be a third of a graphed step.
-        self._clips_itself, self._own_norm = stage == 0 and torch.cuda.is_available(), torch.zeros(())
+        self._clip_norm, self._own_norm = clip_norm, torch.zeros(())
         bucket = min(BUCKET_ELEMENTS, 2 * sum(parameter.numel() for parameter in network.parameters()))
         config = {
             "train_micro_batch_size_per_gpu": 1,  # Unused: the plan makes the batches.
             "gradient_accumulation_steps": accumulation,
-            "gradient_clipping": 0.0 if self._clips_itself else self._clip_norm,
+            # At stage 0 DeepSpeed clips tensor by tensor, which would be a third of a graphed step.
+            "gradient_clipping": (clip_norm or NO_CLIPPING) if stage else 0.0,
             "zero_optimization": {
                 "stage": stage,
                 "reduce_bucket_size": bucket,
@@ -70,13 +69,17 @@ class ZeroEngine:
     def descend(self, loss: Tensor) -> None:
         """One pass. The last of an accumulation moves the weights."""
         self.engine.backward(loss)
-        if self._clips_itself and self.engine.is_gradient_accumulation_boundary():
-            self._own_norm = nn.utils.clip_grad_norm_(self.parameters.values(), self._clip_norm, foreach=True)
+        if self.stage == 0 and self.engine.is_gradient_accumulation_boundary():
+            weights = self.parameters.values()
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            self._own_norm = nn.utils.get_total_norm(gradients, foreach=True)
+            if self._clip_norm:
+                nn.utils.clip_grads_with_norm_(weights, self._clip_norm, self._own_norm, foreach=True)
         self.engine.step()
 
     def gradient_norm(self) -> float:
         """The last step's, before clipping. Stages 1 to 3 skip a step on overflow, without a word."""
-        if self._clips_itself:
+        if self.stage == 0:
             return float(self._own_norm)
         return float(self.engine.get_global_grad_norm()) if self.engine.was_step_applied() else float("inf")
 

@@ -1,5 +1,7 @@
 """Layers that methods share. Weights stay in float32; products run in the dtype of their input."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,20 @@ from torch.nn import functional
 # A channel that hardly varies in training must not be amplified into noise later.
 MIN_SPREAD_RATIO = 0.1
 MIN_ONEDNN_PRODUCTS = 1 << 25
+
+
+def is_matrix(name: str, parameter: Tensor) -> bool:
+    """Whether it is the weight of a linear map or a convolution."""
+    return name.endswith("weight") and parameter.ndim > 1
+
+
+def rounded(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """A copy for prediction, whose matrices are in `dtype` once and for all. It shares what it can."""
+    parameters = {
+        id(own): nn.Parameter(own.detach().to(dtype)) if is_matrix(name, own) else own
+        for name, own in network.named_parameters()
+    }
+    return copy.deepcopy(network, parameters)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -19,25 +35,19 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     )
 
 
-def convolution(
-    sequences: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0
-) -> Tensor:
+def convolution(sequences: Tensor, weight: Tensor, bias: Tensor | None, padding: int = 0) -> Tensor:
     """Over [count, length, inputs]. `weight` is [outputs, kernel, inputs], or [channels, kernel, 1]."""
     if sequences.is_cuda:
-        return unfolded_convolution(sequences, weight, bias, stride, padding)
+        return unfolded_convolution(sequences, weight, bias, padding)
     groups = sequences.shape[2] // weight.shape[2]
-    image = functional.conv2d(
-        as_image(sequences), as_image(weight), bias, (1, stride), (0, padding), groups=groups
-    )
+    image = functional.conv2d(as_image(sequences), as_image(weight), bias, 1, (0, padding), groups=groups)
     return image.permute(0, 2, 3, 1).squeeze(1)
 
 
-def unfolded_convolution(
-    sequences: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
-) -> Tensor:
+def unfolded_convolution(sequences: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> Tensor:
     """cuDNN would spend seconds on planning for each new length."""
     padded = functional.pad(sequences, (0, 0, padding, padding)) if padding else sequences
-    windows = padded.unfold(1, weight.shape[1], stride).mT  # [count, length, kernel, inputs]
+    windows = padded.unfold(1, weight.shape[1], 1).mT  # [count, length, kernel, inputs]
     if weight.shape[2] == sequences.shape[2]:
         return functional.linear(windows.flatten(2).contiguous(), weight.flatten(1), bias)
     sums = (windows * weight.squeeze(2).T).sum(2)

@@ -176,8 +176,8 @@ def test_the_forms_that_depend_on_the_hardware_agree():
     hidden = layout.band(np.array([5, 40, 1]), radius=3).hidden
     blocks = torch.randn(2, 2, 32, 8), *torch.randn(2, 2, 2, 38, 8)
     torch.testing.assert_close(fused_attention(*blocks, hidden), plain_attention(*blocks, hidden))
-    for weight, stride, padding in ((torch.randn(5, 3, 4), 1, 1), (torch.randn(4, 3, 1), 2, 0)):
-        arguments = torch.randn(2, 9, 4), weight, torch.randn(len(weight)), stride, padding
+    for weight, padding in ((torch.randn(5, 3, 4), 1), (torch.randn(4, 3, 1), 0)):
+        arguments = torch.randn(2, 9, 4), weight, torch.randn(len(weight)), padding
         torch.testing.assert_close(unfolded_convolution(*arguments), convolution(*arguments))
     product = torch.randn(3, 300, 256), torch.randn(256, 256) / 16, torch.randn(256)
     torch.testing.assert_close(linear(*product), torch.nn.functional.linear(*product), atol=1e-4, rtol=0)

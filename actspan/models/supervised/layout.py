@@ -19,7 +19,7 @@ class Spacing(NamedTuple):
     row_slots: Tensor  # [rows]; filler goes to the last slot
     left_slots: Tensor  # [sequences]
     right_slots: Tensor  # [sequences]
-    outputs: Tensor  # [output rows]: the kernel position that gives each
+    outputs: Tensor  # [output rows]: the first slot that each reads
 
 
 class Band(NamedTuple):
@@ -125,9 +125,9 @@ def _spacing(lengths: np.ndarray, stride: int, most_rows: int, most_outputs: int
     widths = -(-(lengths + 2) // stride) * stride  # so that each sequence starts on the stride
     left_slots = starts_of(widths)
     used_slots = most_rows + (1 + stride) * len(lengths) if most_rows else widths.sum()
-    slots = rounded_rows(used_slots + 1) + stride - 1  # The fast kernels need the last window to fit.
+    slots = rounded_rows(used_slots + 1)
     output_lengths = -(-lengths // stride)
-    outputs = np.repeat(left_slots // stride, output_lengths) + positions_within(output_lengths)
+    outputs = np.repeat(left_slots, output_lengths) + stride * positions_within(output_lengths)
     return Spacing(
         slots,
         stride,

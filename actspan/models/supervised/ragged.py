@@ -34,11 +34,8 @@ def spread(rows: Tensor, spacing: Spacing, right_edge: Tensor | None = None) -> 
 def convolve(slots: Tensor, spacing: Spacing, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`weight` is [outputs, 3, inputs], or [channels, 3, 1] for a depthwise convolution."""
     bias = None if bias is None else bias.to(slots.dtype)
-    return (
-        convolution(slots[None], weight.to(slots.dtype), bias, spacing.stride)
-        .squeeze(0)
-        .index_select(0, spacing.outputs)
-    )
+    # Every position is computed: with a stride, the CPU's backward kernel is 50 times slower.
+    return convolution(slots[None], weight.to(slots.dtype), bias).squeeze(0).index_select(0, spacing.outputs)
 
 
 def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor:
@@ -47,7 +44,7 @@ def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor
     )
     slots = spread(rows, spacing).index_fill_(0, unseen, -torch.inf)
     image = functional.max_pool2d(as_image(slots[None]), (1, 3), (1, spacing.stride))
-    return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs)
+    return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs // spacing.stride)
 
 
 def banded_attention(queries: Tensor, keys: Tensor, values: Tensor, band: Band, heads: int) -> Tensor:
