@@ -1,5 +1,7 @@
 """Measurements of actspan that need its Python API."""
 
+import math
+
 import numpy as np
 import torch
 from timing import mean_seconds
@@ -37,6 +39,11 @@ def product_flops_per_second(precision):
     )
 
 
+def backward_flops(output_shape, _, weight_shape, *others, **__):
+    """Torch's own count takes a depthwise convolution for a dense one."""
+    return 2 * math.prod(output_shape) * math.prod(weight_shape[1:]) * sum(others[-1][:2])
+
+
 def step_flops(model, data, batch_size, proposals=None):
     """Of the network's products, forwards and backwards, in a mean step."""
     (card, network), dataset = load_model(model), Dataset(data)
@@ -50,7 +57,9 @@ def step_flops(model, data, batch_size, proposals=None):
     loader = Loader(dataset, plan, method, lambda sample: method.precompute(network, sample, torch.float32))
     steps = list(loader.hands(range(max(COUNTED_STEPS, plan.steps_per_epoch)), Ranks(), 1))
     network.to("meta")
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(
+        display=False, custom_mapping={torch.ops.aten.convolution_backward: backward_flops}
+    ) as counter:
         for (hand,) in steps:
             sum(output.sum() for output in network(to_device(hand.batch.inputs, "meta"))).backward()
     return counter.get_total_flops() / len(steps)

@@ -67,3 +67,12 @@ def test_instance_metadata_is_opt_in(monkeypatch):
 
 def test_messages_drop_credentials():
     assert str(ActspanError("at postgresql://me:hunter2@host/db")) == "at postgresql://host/db"
+
+
+def test_a_folder_is_unused_until_it_holds_a_visible_file_of_someone_elses(tmp_path):
+    for name in (".DS_Store", ".lease/000001", "shards/.a.partial", "tracking.json"):
+        storage.write(tmp_path / name, b"")
+    storage.require_unused(tmp_path, own=["tracking.json"])
+    storage.write(tmp_path / "videos/a.mp4", b"")
+    with pytest.raises(ActspanError, match=r"already holds 'videos/a.mp4'\. "):
+        storage.require_unused(tmp_path, own=["tracking.json"])

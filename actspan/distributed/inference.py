@@ -22,7 +22,7 @@ from actspan.models.method import Detector
 from actspan.temporal.sample import Sample
 from actspan.temporal.segments import Segments
 
-BATCH_SNIPPETS = {"cpu": 2048, "cuda": 32_768}
+BATCH_SNIPPETS = {"cpu": 4096, "cuda": 32_768}
 BATCH_VIDEOS = 64
 BF16_FROM_PARAMETERS = 5_000_000  # A smaller network gains too little to pay for the rounding.
 

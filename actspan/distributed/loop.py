@@ -27,8 +27,6 @@ from actspan.models.method import Method
 from actspan.temporal.sample import Sample
 
 CALIBRATION_VIDEOS, CALIBRATION_SNIPPETS = 64, 256
-# Small validation sets are noisy, so later weights win unless they trail the best by more than this.
-SELECTION_MARGIN_POINTS = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Stage:
     rows: np.ndarray  # the training videos
     folder: str
     validate: Callable[[nn.Module], float] | None  # higher is better; every rank calls it
+    margin_points: float  # Later weights win unless their score trails the best by more than this.
     supervise: Callable[[Sample], Sample] = lambda sample: sample  # gives a sample what it may learn from
     initial_weights: dict[str, Tensor] | None = None
     before_write: Callable[[], object] = lambda: None  # on rank 0; it raises if the folder is no longer ours
@@ -158,7 +157,7 @@ class _Fit:
         score = self.stage.validate(self._holding(weights))
         if step in self.validation_steps:
             self.best_score = max(score, self.best_score or score)
-            if score >= self.best_score - SELECTION_MARGIN_POINTS:
+            if score >= self.best_score - self.stage.margin_points:
                 self.chosen_weights, self.chosen_step = weights, step
         for share in reviews:
             self.stage.review(share, step, score)

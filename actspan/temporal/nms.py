@@ -21,8 +21,9 @@ def soft_nms(
     One pass serves all classes, and stops at `max_count`. A negative score decays upwards, towards zero.
     """
     groups = candidates.labels if per_class else np.zeros_like(candidates.labels)
-    order, first, stop = overlap_ranges(groups, candidates.bounds, groups, candidates.bounds)
-    pool, first, stop = candidates[order], first[order], stop[order]
+    order = np.lexsort((candidates.bounds[:, 0], groups))  # Queries that come in order are far quicker.
+    pool, groups = candidates[order], groups[order]
+    _, first, stop = overlap_ranges(groups, pool.bounds, groups, pool.bounds)
     scores = pool.scores.copy()
     queue = list(zip((-scores).tolist(), range(len(pool)), strict=True))
     heapq.heapify(queue)

@@ -39,6 +39,11 @@ class Timeline:
         step_seconds = ((self.snippets - 1) * self.step_seconds + 2 * self.offset_seconds) / snippets
         return Timeline(step_seconds / 2, step_seconds, snippets, self.duration_seconds)
 
+    def at_speed(self, ratio: float) -> "Timeline":
+        """From the same first snippet, in steps that are `ratio` times as long."""
+        snippets = math.floor((self.snippets - 1) / ratio) + 1
+        return Timeline(self.offset_seconds, self.step_seconds * ratio, snippets, self.duration_seconds)
+
 
 class Timing(Strict):
     """How features were cut from video: by a sliding window, or evenly across its `span`."""

@@ -82,10 +82,14 @@ def load_model(location: Location) -> tuple[ModelCard, nn.Module]:
             hint = f" Did you mean {inside}?" if storage.exists(storage.join(folder, "model", CARD)) else ""
             raise ActspanError(f"{location} is not a model: it has no {CARD}.{hint}")
         card = read_document(ModelCard, storage.join(folder, CARD))
-        weights = storage.read(storage.join(folder, WEIGHTS))
-    if zlib_ng.crc32(weights) != card.weights_crc32:
-        raise ActspanError(f"{storage.join(location, WEIGHTS)} is damaged, or belongs to another {CARD}.")
-    return card, network_with(card, safetensors.load(weights), str(location))
+        with storage.on_disk(storage.join(folder, WEIGHTS)) as file:
+            if zlib_ng.crc32(storage.view(file)) != card.weights_crc32:
+                raise ActspanError(
+                    f"{storage.join(location, WEIGHTS)} is damaged, or belongs to another {CARD}."
+                )
+            # These are mapped, and the file may change while the model is in use.
+            weights = {name: value.clone() for name, value in safetensors.load_file(file).items()}
+    return card, network_with(card, weights, str(location))
 
 
 def network_with(card: ModelCard, weights: dict[str, Tensor], source: str) -> nn.Module:

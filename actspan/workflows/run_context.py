@@ -13,7 +13,7 @@ from actspan.datasets.dataset import Dataset
 from actspan.datasets.splits import split
 from actspan.distributed.config import TrainConfig
 from actspan.distributed.inference import Predictor, without_answers
-from actspan.distributed.loop import SELECTION_MARGIN_POINTS, Stage, fit
+from actspan.distributed.loop import Stage, fit
 from actspan.distributed.ranks import Ranks
 from actspan.documents import write_document
 from actspan.errors import StoppedError
@@ -33,7 +33,7 @@ from actspan.workflows.job import Job, supervision_of
 from actspan.workflows.lineage import store_training_videos
 from actspan.workflows.recipe import PetalWeakRecipe, PmilRecipe
 from actspan.workflows.run_folder import RunMetrics
-from actspan.workflows.run_scoring import Benchmark, benchmarks_of
+from actspan.workflows.run_scoring import MIN_MARGIN_POINTS, Benchmark, benchmarks_of
 from actspan.workflows.sizing import decoding_alternatives
 
 if TYPE_CHECKING:
@@ -118,6 +118,7 @@ class RunContext:
             self.splits.train,
             self._location(name),
             partial(validate, validation) if validation else None,
+            validation.margin_points if validation else 0,
             before_write=self._writes,
             review_shares=self.job.review_shares if name == LAST else (),
             review=review,
@@ -198,7 +199,7 @@ class RunContext:
         for keys in decoding_alternatives(self.recipe, self.job.requested, card, validation.uses_segments):
             other_card = model_store.with_decoding(card, keys)
             other = scored(validation, other_card)
-            if other.average > best.average + SELECTION_MARGIN_POINTS:
+            if other.average > best.average + MIN_MARGIN_POINTS:
                 best_card, best, chosen = other_card, other, keys
         if chosen:
             self.say("Chosen on validation data: " + " ".join(f"{k}={value}" for k, value in chosen.items()))

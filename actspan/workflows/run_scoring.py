@@ -13,6 +13,8 @@ from actspan.evaluation.scores import Scores, score, score_videos
 from actspan.workflows.job import supervision_of
 from actspan.workflows.recipe import EvaluateConfig, Recipe
 
+MIN_MARGIN_POINTS = 1.0  # A smaller difference in validation mAP is taken for noise.
+
 
 @dataclass(frozen=True)
 class Benchmark:
@@ -20,6 +22,14 @@ class Benchmark:
     rows: np.ndarray
     config: EvaluateConfig
     uses_segments: bool  # or only video-level labels
+
+    @property
+    def margin_points(self) -> float:
+        """No less than one segment can move the score: a class with few weighs as much as any other."""
+        if not self.uses_segments:
+            return MIN_MARGIN_POINTS
+        _, counts = np.unique(self.dataset.flattened("segment_labels", self.rows)[0], return_counts=True)
+        return max(MIN_MARGIN_POINTS, float(100 / len(counts) / counts.min()))
 
     def score(self, predictor: Predictor, classes: list[str], title: str | None = None) -> Scores:
         """`classes` are the model's."""

@@ -14,7 +14,12 @@ STUDENT_MIN_STEPS, STUDENT_PASSES = 500, 10  # Any longer, and it learns its tea
 BATCH_SNIPPETS = 1024
 MAX_CROP_SNIPPETS = 2304
 REDUNDANT_FROM_CHANNELS = 256  # Among fewer, one channel may be all that shows an action.
-BASE_WIDTH, BASE_BATCH, BASE_LR = 128, 2, 1e-3
+AGAINST_MEMORISING = {
+    "model.subject_dropout": 0.5,
+    "augment.min_crop_ratio": 0.5,
+    "augment.max_speed_ratio": 1.35,
+}
+BASE_WIDTH, BASE_LR = 128, 1e-3
 
 MIL_BATCH, MIL_BASE_LR = 10, 1e-3
 PMIL_FULL_RATE_CHANNELS = 400
@@ -61,11 +66,13 @@ class _Sizer:
                 channels = self.features.streams[self.features.subject_stream]
                 self.choose("model.subject_width", _within(channels, 64, 128))
                 if channels >= REDUNDANT_FROM_CHANNELS:
-                    self.choose("model.subject_dropout", 0.5)
+                    for key, value in AGAINST_MEMORISING.items():
+                        self.choose(key, value)
 
         clip_snippets = np.minimum(snippets, crop).mean()
         usual_batch = min(len(snippets), _within(_power_of_two(BATCH_SNIPPETS / clip_snippets), 2, 16))
-        self._lr("", BASE_LR, width, self.choose("train.batch_size", usual_batch) / BASE_BATCH)
+        # The usual batch already makes up for short videos, so only a larger one earns a higher rate.
+        self._lr("", BASE_LR, width, self.choose("train.batch_size", usual_batch) / usual_batch)
         steps, passes = (
             (STUDENT_MIN_STEPS, STUDENT_PASSES) if recipe.method == "petal-weak" else (MIN_STEPS, PASSES)
         )

@@ -45,6 +45,8 @@ def test_boris_aggregated(tmp_path, capfd):
     assert "Left out 1 POINT events" in capfd.readouterr().err
     with pytest.raises(ActspanError, match=r"line 2: .* several files in a row"):
         segments(tmp_path / "a.csv", aggregated("player #1:a.mp4;b.mp4"))
+    with pytest.raises(ActspanError, match=r"line 3: time offset .* differs from an earlier row"):
+        segments(tmp_path / "a.csv", aggregated(source).replace("10.000", "", 1))
 
 
 def test_boris_tabular(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from actspan.models.layers import convolution, linear, unfolded_convolution
+from actspan.models.layers import convolution, linear, rounded, unfolded_convolution
 from actspan.models.method import with_each_tensor
 from actspan.models.supervised import layout
 from actspan.models.supervised.actionformer import receptive_reach
@@ -121,9 +121,9 @@ def test_bf16_gradients_follow_fp32_over_thousands_of_rows():
     method, random = small_method(width=32), np.random.default_rng(2)
     network = scrambled(method.build_network())
     samples = [random_sample(random, 2000, 32) for _ in range(3)]
-    exact, rounded = (gradients(method, network, samples, dtype) for dtype in (torch.float32, torch.bfloat16))
+    exact, coarse = (gradients(method, network, samples, dtype) for dtype in (torch.float32, torch.bfloat16))
     for name in (name for name in exact if "classifier" in name):
-        assert (rounded[name] - exact[name]).norm() < 0.03 * exact[name].norm(), name
+        assert (coarse[name] - exact[name]).norm() < 0.03 * exact[name].norm(), name
 
 
 def test_standardising_undoes_any_offset_and_scale():
@@ -218,3 +218,12 @@ def test_an_edge_that_is_negative_everywhere_still_learns():
     method.build_objective()(outputs, batch.targets)["regression"].backward()
     assert (outputs.offsets[:, 1] == 0).all()
     assert bias.grad[1] < 0
+
+
+def test_rounding_the_weights_once_changes_no_output_and_leaves_the_network_alone():
+    method = small_method()
+    network = scrambled(method.build_network())
+    inputs = method.prediction_inputs([random_sample(np.random.default_rng(0), 50)])
+    outputs = [own(inputs, torch.bfloat16) for own in (rounded(network, torch.bfloat16), network)]
+    torch.testing.assert_close(*outputs, atol=0, rtol=0)
+    assert {parameter.dtype for parameter in network.parameters()} == {torch.float32}

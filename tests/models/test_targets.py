@@ -117,3 +117,20 @@ def test_uncertain_spans_hide_edges_and_background_and_scores_weigh_positives():
     )
     assert targets.weights.tolist() == [1, 1, 1, 1, 0.5, 0.5, 0, 0, 0, 1, 0, 1, 1, 1]
     assert targets.known_edges.tolist() == [[True, False]] * 2
+
+
+@pytest.mark.parametrize("resize_to", [None, 50])
+def test_at_any_speed_a_clips_features_and_segments_stay_in_step(resize_to):
+    sample = random_sample(np.random.default_rng(0), 100)
+    clock = np.arange(100, dtype=np.float32)[:, None]  # Each snippet shows its own place on the grid.
+    middle = Segments.of(sample.timeline.to_seconds(np.array([[45.0, 55.0]])), [0])
+    sample, lengths = replace(sample, streams={"x": clock}, segments=middle), []
+    for seed in range(40):
+        augment = AugmentConfig(max_speed_ratio=2, min_crop_ratio=0.8)
+        clip = clip_of(sample, ModelConfig(resize_to=resize_to), augment, np.random.default_rng(seed))
+        shown = np.interp(clip.segments.bounds[0], np.arange(clip.snippets), clip.streams["x"][:, 0])
+        np.testing.assert_allclose(shown, [45, 55], atol=0.06 if resize_to else 1e-4)
+        assert len(clip.subjects.counts) == clip.snippets
+        lengths.append(clip.segments.lengths[0] * 100 / (resize_to or 100))
+    assert 4.9 < min(lengths) < 6
+    assert 16 < max(lengths) < 20

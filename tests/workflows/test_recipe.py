@@ -1,14 +1,17 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from actspan import ActspanError
 from actspan.datasets.dataset import Dataset
+from actspan.datasets.splits import split
 from actspan.distributed.config import TrainConfig
 from actspan.workflows.recipe import RECIPES, build_recipe, known_keys
 from actspan.workflows.recipe_files import built_in_names, requested_keys
-from actspan.workflows.sizing import sized_keys
+from actspan.workflows.run_scoring import benchmarks_of
+from actspan.workflows.sizing import AGAINST_MEMORISING, sized_keys
 
 
 def sized(packed, name, **overrides):
@@ -30,6 +33,35 @@ def test_sizing_follows_the_data_and_what_the_user_set(packed):
     assert smaller["train.lr"] == pytest.approx(
         usual["train.lr"] * math.sqrt(3 / usual["train.batch_size"]), rel=0.05
     )
+    assert (usual["train.batch_size"], usual["train.lr"]) == (12, 1e-3)
+
+
+def test_little_data_with_wide_features_is_augmented_but_not_in_published_recipes(packed, inputs, tmp_path):
+    for file in (inputs.folder / "maps").iterdir():
+        np.save(file, np.tile(np.load(file), 32))
+    inputs.pack(tmp_path / "wide")
+    assert AGAINST_MEMORISING.items() <= sized(tmp_path / "wide", "petal").items()
+    assert not AGAINST_MEMORISING.keys() & sized(packed, "petal").keys()
+    assert sized(tmp_path / "wide", "petal-thumos14") == sized(tmp_path / "wide", "petal-activitynet13") == {}
+
+
+def test_the_margin_for_later_weights_is_what_one_validation_segment_is_worth(inputs, tmp_path):
+    def margin(counts):
+        for video in ("v.12", "v.13", "v.14"):
+            inputs.database[video]["annotations"] = []
+        inputs.database["v.12"]["annotations"] = [
+            {"label": label, "segment": [1, 2 + n / 100]}
+            for label, count in counts.items()
+            for n in range(count)
+        ]
+        out = tmp_path / str(counts["jump"])
+        inputs.pack(out)
+        built, dataset = build_recipe(requested_keys("petal")), Dataset(out)
+        return benchmarks_of(built, dataset, split(dataset, built.data))[0].margin_points
+
+    assert margin({"jump": 2, "run": 30}) == 25
+    assert margin({"jump": 5}) == 20
+    assert margin({"jump": 80, "run": 90}) == 1
 
 
 def test_files_inherit_and_overrides_win(tmp_path):

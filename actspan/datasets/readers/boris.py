@@ -28,8 +28,7 @@ def read(table: Table) -> Entries:
     )
     subjects = table.texts("subject") if "subject" in table.columns else blank
     table.require(np.array(labels, object) != "", "label", "is empty")
-    # BORIS adds an observation's offset to the player's time.
-    offsets = np.nan_to_num(table.seconds("time offset")) if "time offset" in table.columns else 0
+    offsets = _offsets_seconds(table, observations)
     columns = ("start", "end") if table.header == AGGREGATED else ("time", "time")
     starts, ends = (table.seconds(column) - offsets for column in columns)
     table.require(~np.isnan(starts + ends), columns[1], "is empty, or its start is")
@@ -56,6 +55,18 @@ def read(table: Table) -> Entries:
     if len(set(zip(videos, observations, strict=True))) > len(entries):
         note(f"{table.location} has several observations of one video. Their events are joined.")
     return Entries(entries)
+
+
+def _offsets_seconds(table: Table, observations: list[str]) -> np.ndarray:
+    """BORIS adds an observation's offset to the player's time."""
+    if "time offset" not in table.columns:
+        return np.zeros(len(observations))
+    offsets = np.nan_to_num(table.seconds("time offset"))
+    _, firsts, same = np.unique(observations, return_index=True, return_inverse=True)
+    table.require(
+        offsets == offsets[firsts][same], "time offset", "differs from an earlier row of its observation"
+    )
+    return offsets
 
 
 def _videos(table: Table) -> list[str]:

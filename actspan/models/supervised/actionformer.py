@@ -38,7 +38,7 @@ class ConvolutionStack(nn.Module):
         self, rows: Tensor, spacing: Spacing, edge: Tensor | None, padded: bool
     ) -> tuple[Tensor, Tensor | None]:
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            rows = norm(convolution(spread(rows, spacing, edge), spacing), rows.dtype).relu()
+            rows = norm(convolution(spread(rows, spacing, edge), spacing), rows.dtype).relu_()
             edge = norm.get_parameter("bias").relu() if padded else None
         return rows, edge
 

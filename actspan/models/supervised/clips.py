@@ -1,4 +1,4 @@
-"""A sample as the network takes it: resized or cropped, with its segments on the snippet grid."""
+"""A sample as the network takes it: resized, cropped or sped up, with its segments on the snippet grid."""
 
 from dataclasses import dataclass
 
@@ -29,8 +29,9 @@ def model_timeline(timeline: Timeline, config: ModelConfig) -> Timeline:
 def clip_of(
     sample: Sample, config: ModelConfig, augment: AugmentConfig, random: np.random.Generator | None = None
 ) -> Clip:
-    """The whole video or, given `random`, a training crop of it."""
-    timeline = model_timeline(sample.timeline, config)
+    """The whole video or, given `random`, a training crop of it, at a speed of its own."""
+    speed = augment.max_speed_ratio ** random.uniform(-1, 1) if random and augment.max_speed_ratio > 1 else 1
+    timeline = model_timeline(sample.timeline, config).at_speed(speed)
     segments = sample.segments or Segments.of([], [])
     labels = np.zeros_like(segments.labels) if config.class_agnostic else segments.labels
     segments = Segments.of(timeline.to_grid(segments.bounds), labels, segments.scores)
@@ -42,11 +43,11 @@ def clip_of(
         segments = _segments_within(segments, start, snippets, timeline.margin_snippets)
 
     chosen = np.arange(start, start + snippets)
-    if config.resize_to is None:
+    if config.resize_to is None and speed == 1:
         streams = {name: rows[start : start + snippets] for name, rows in sample.streams.items()}
     else:
         stored = sample.timeline.snippets
-        sources = ((chosen + 0.5) * stored / timeline.snippets - 0.5).clip(0, stored - 1)
+        sources = ((chosen * speed + 0.5) * stored / (config.resize_to or stored) - 0.5).clip(0, stored - 1)
         streams = {name: _interpolate(rows, sources) for name, rows in sample.streams.items()}
         chosen = np.rint(sources).astype(np.int64)  # People cannot be blended: take the nearest snippet's.
     subjects = sample.subjects.take(chosen, config.subjects) if sample.subjects else None

@@ -40,6 +40,7 @@ class ModelConfig(Strict):
 class AugmentConfig(Strict):
     crop_snippets: PositiveInt = 2304
     min_crop_ratio: Ratio = 0.9
+    max_speed_ratio: Annotated[float, Field(ge=1, le=4)] = 1.0
 
 
 class LossConfig(Strict):

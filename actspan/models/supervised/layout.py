@@ -14,8 +14,8 @@ from actspan.temporal.segments import positions_within, starts_of
 class Spacing(NamedTuple):
     """Sets sequences apart, each between a left and a right edge slot, for a kernel of 3 to slide over."""
 
-    slots: int
     stride: int
+    slot_rows: Tensor  # [slots]: the row in each; any, in an edge slot or one that no output reads
     row_slots: Tensor  # [rows]; filler goes to the last slot
     left_slots: Tensor  # [sequences]
     right_slots: Tensor  # [sequences]
@@ -128,10 +128,13 @@ def _spacing(lengths: np.ndarray, stride: int, most_rows: int, most_outputs: int
     slots = rounded_rows(used_slots + 1)
     output_lengths = -(-lengths // stride)
     outputs = np.repeat(left_slots, output_lengths) + stride * positions_within(output_lengths)
+    row_slots = np.repeat(left_slots + 1, lengths) + positions_within(lengths)
+    slot_rows = np.zeros(slots, np.int64)
+    slot_rows[row_slots] = np.arange(len(row_slots))
     return Spacing(
-        slots,
         stride,
-        with_filler(np.repeat(left_slots + 1, lengths) + positions_within(lengths), slots - 1, most_rows),
+        torch.from_numpy(slot_rows),
+        with_filler(row_slots, slots - 1, most_rows),
         torch.from_numpy(left_slots),
         torch.from_numpy(left_slots + 1 + lengths),
         with_filler(outputs, 0, most_outputs),

@@ -1,5 +1,7 @@
 """Convolution, pooling and attention over sequences that lie end to end, as rows [rows, channels]."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,13 +24,32 @@ class Convolution(nn.Module):
         return convolve(slots, spacing, self.weight, self.bias)
 
 
-def spread(rows: Tensor, spacing: Spacing, right_edge: Tensor | None = None) -> Tensor:
-    """[slots, channels]: zero left of each sequence, and `right_edge` (one, or one each) right of it."""
-    slots = rows.new_zeros(spacing.slots, rows.shape[1]).index_copy_(0, spacing.row_slots, rows)
-    if right_edge is None:
-        return slots
-    edges = right_edge.to(rows.dtype).expand(len(spacing.right_slots), rows.shape[1])
-    return slots.index_add_(0, spacing.right_slots, edges)
+def spread(rows: Tensor, spacing: Spacing, right_edge: Tensor | None = None, left_edge: float = 0) -> Tensor:
+    """[slots, channels], with the edges beside each sequence. `right_edge` is zero, a row, or a row each."""
+    edges = rows.new_zeros(()) if right_edge is None else right_edge.to(rows.dtype)
+    return _Spread.apply(rows, edges.expand(len(spacing.right_slots), rows.shape[1]), left_edge, spacing)
+
+
+class _Spread(torch.autograd.Function):
+    """Each row has one slot, so both passes can gather. A scatter takes five times as long."""
+
+    @staticmethod
+    def forward(
+        context: Any, rows: Tensor, right_edges: Tensor, left_edge: float, spacing: Spacing
+    ) -> Tensor:
+        context.spacing = spacing
+        slots = rows.index_select(0, spacing.slot_rows).index_fill_(0, spacing.left_slots, left_edge)
+        return slots.index_copy_(0, spacing.right_slots, right_edges)
+
+    @staticmethod
+    def backward(context: Any, given: Tensor) -> tuple[Tensor | None, ...]:
+        spacing = context.spacing
+        return (
+            given.index_select(0, spacing.row_slots),
+            given.index_select(0, spacing.right_slots),
+            None,
+            None,
+        )
 
 
 def convolve(slots: Tensor, spacing: Spacing, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,10 +60,7 @@ def convolve(slots: Tensor, spacing: Spacing, weight: Tensor, bias: Tensor | Non
 
 
 def max_pool(rows: Tensor, spacing: Spacing, sees_zero_at_right: bool) -> Tensor:
-    unseen = (
-        spacing.left_slots if sees_zero_at_right else torch.cat([spacing.left_slots, spacing.right_slots])
-    )
-    slots = spread(rows, spacing).index_fill_(0, unseen, -torch.inf)
+    slots = spread(rows, spacing, None if sees_zero_at_right else rows.new_full((), -torch.inf), -torch.inf)
     image = functional.max_pool2d(as_image(slots[None]), (1, 3), (1, spacing.stride))
     return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spacing.outputs // spacing.stride)
 

@@ -41,8 +41,8 @@ class ProposalBranch(nn.Module):
     def forward(self, features: Tensor, distinct: Tensor, kept: Tensor | None) -> Tensor:
         """[proposals and filler, classes + 3]: logits for the classes, attention and completeness."""
         # Repeats share the product, and then each has its own dropout.
-        fused = dropout(self.fusion(features).relu().index_select(0, distinct), kept, self.config.dropout)
-        hidden = self.hidden(fused).relu().chunk(3, dim=1)
+        fused = dropout(self.fusion(features).relu_().index_select(0, distinct), kept, self.config.dropout)
+        hidden = self.hidden(fused).relu_().chunk(3, dim=1)
         return torch.cat([head(own) for head, own in zip(self.outputs, hidden, strict=True)], dim=1).float()
 
 
