@@ -74,9 +74,9 @@ def sizes(folder: Location, depth: int | None = 1) -> dict[str, int]:
     return _do(folder, "list", lambda filesystem, path: dict(sorted(listed(filesystem, path, depth))))
 
 
-def require_unused(out: Location, own: Container[str] = ()) -> None:
+def require_unused(out: Location, own: Container[str] = (), depth: int = 2) -> None:
     """Refuses a folder that holds someone else's files. Hidden ones do not count."""
-    if foreign := [name for name in sizes(out, depth=2) if name not in own and not is_hidden(name)]:
+    if foreign := [name for name in sizes(out, depth) if name not in own and not is_hidden(name)]:
         raise ActspanError(f"{out} already holds {listing(foreign, 3)}. Give --out a new or empty folder.")
 
 

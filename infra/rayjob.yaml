@@ -17,7 +17,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image REGISTRY/actspan:0.2.0
+              image: &image REGISTRY/actspan:0.3.0
               envFrom: &secrets [{secretRef: {name: actspan}}]
               resources:
                 limits: {cpu: "2", memory: 8Gi}

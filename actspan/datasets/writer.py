@@ -54,7 +54,7 @@ class DatasetWriter:
         present = storage.sizes(out)
         earlier = next((name for name in (MANIFEST, PENDING_MANIFEST) if name in present), None)
         if not earlier:
-            storage.require_unused(out)
+            storage.require_unused(out, depth=1)  # Shards touch no subfolder.
 
         entries = []
         with progress("Checking", len(self.annotations.videos)) as advance:

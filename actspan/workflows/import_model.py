@@ -42,7 +42,7 @@ def import_model(
             f"Recipe {recipe} does not describe a released checkpoint. Use actionformer-thumos14, "
             "actionformer-activitynet13, pmil-thumos14, or a recipe with one of them as its `base`."
         )
-    storage.require_unused(out)
+    storage.require_unused(out, depth=1)
     layout = LAYOUTS[keys["method"]]
     theirs = ForeignWeights.read(storage.read(checkpoint), str(checkpoint), layout.ENTRY)
     try:
