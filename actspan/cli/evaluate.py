@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import sys
 
@@ -16,6 +18,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score detections: mAP, and each class's AP and recall."""
+    # It keeps what it reads until it exits, and looking for cycles in that would be a fifth of its time.
+    gc.disable()
+    atexit.register(gc.freeze)
     scores = actspan.evaluate(
         detections, truth, subset=subset, protocol=protocol, tiou=tiou, label_fps=label_fps, tiers=tier or ()
     )
