@@ -224,6 +224,8 @@ def test_rounding_the_weights_once_changes_no_output_and_leaves_the_network_alon
     method = small_method()
     network = scrambled(method.build_network())
     inputs = method.prediction_inputs([random_sample(np.random.default_rng(0), 50)])
-    outputs = [own(inputs, torch.bfloat16) for own in (rounded(network, torch.bfloat16), network)]
+    copy = rounded(network, torch.bfloat16)
+    assert copy.detector.blocks[0].attention.weight.dtype == torch.bfloat16
+    outputs = [own(inputs, torch.bfloat16) for own in (copy, network)]
     torch.testing.assert_close(*outputs, atol=0, rtol=0)
     assert {parameter.dtype for parameter in network.parameters()} == {torch.float32}
